@@ -1,0 +1,17 @@
+cmake_minimum_required(VERSION 3.25)
+project(uhca VERSION 0.1.0 LANGUAGES C CXX)
+
+option(UHCA_WERROR "Treat compiler warnings as errors" OFF)
+option(UHCA_TESTS "Build the tests" ON)
+set(UHCA_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize= (address,undefined or thread)")
+
+include(cmake/conventions.cmake)
+
+add_subdirectory(lib)
+add_subdirectory(providers/uhca)
+add_subdirectory(tools)
+
+if(UHCA_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,10 @@
+# In the order of their dependencies: each uses only those above it.
+add_subdirectory(hw)
+add_subdirectory(ib)
+add_subdirectory(os)
+add_subdirectory(memory)
+add_subdirectory(hca)
+add_subdirectory(subnet)
+add_subdirectory(driver)
+add_subdirectory(fabric)
+add_subdirectory(preload)

@@ -1,0 +1,113 @@
+#include "commands.h"
+
+#include "fabric/folder.h"
+#include "fabric/folder_life.h"
+#include "os/names.h"
+#include "status.h"
+#include "text.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+namespace uhca::tool {
+namespace {
+
+namespace fs = std::filesystem;
+using fabric::control_connection;
+
+variables member_variables(const fs::path& folder, const placement& place, variables loader) {
+    loader.insert(loader.begin(),
+                  {{names::fabric_variable, folder}, {names::host_variable, place.host.name}});
+    return loader;
+}
+
+// Starts the fabric if need be and makes our environment that of a member. Returns the lease.
+os::unique_fd join(const fs::path& path, const placement& place) {
+    const variables loader = loader_variables(place.driver);
+    os::unique_fd lease;
+    variables all;
+    fabric::start_and_ask(path, [&](const fs::path& folder, control_connection& daemon) {
+        daemon.ensure_host(place.host);
+        lease = daemon.lease();
+        all = member_variables(folder, place, loader);
+    });
+    for (const auto& [name, value] : all) {
+        os::checked(value.empty() ? unsetenv(name) : setenv(name, value.c_str(), 1), "setenv");
+    }
+    return lease;
+}
+
+// Scripts redirect the descriptors up to 9 at will, and programs expect the lowest to be free.
+void bequeath(const os::unique_fd& lease) {
+    const long lowest = std::clamp(sysconf(_SC_OPEN_MAX) / 2, 10L, 100L);
+    os::checked(fcntl(lease.get(), F_DUPFD, lowest), "cannot keep the fabric's descriptor open");
+}
+
+void print(const std::string& text) {
+    if (std::fputs(text.c_str(), stdout) == EOF || std::fflush(stdout) == EOF) {
+        os::fail(errno, "cannot write to standard output");
+    }
+}
+
+} // namespace
+
+void run(const placement& place, command_line command) {
+    bequeath(join(inherited_folder(), place));
+    execute(command);
+}
+
+void run_private(const placement& place, command_line command) {
+    const fs::path folder = fs::absolute(fabric::folder::make_temporary());
+    os::unique_fd lease;
+    int status = 0;
+    try {
+        lease = join(folder, place);
+        status = supervise(command);
+    } catch (...) {
+        fabric::stop(folder);
+        throw;
+    }
+    if (fabric::stop(folder) == fabric::found::crashed) {
+        complain("the fabric's daemon died while the command ran");
+    }
+    end_like(status);
+}
+
+void up(const std::optional<fabric::host_request>& host) {
+    fabric::start_and_ask(inherited_folder(), [&](const fs::path&, control_connection& daemon) {
+        if (host) {
+            daemon.ensure_host(*host);
+        }
+        daemon.persist();
+    });
+}
+
+void down() {
+    fabric::stop(inherited_folder());
+}
+
+void print_status(bool as_json) {
+    std::string json;
+    fabric::ask(inherited_folder(),
+                [&](const fs::path&, control_connection& daemon) { json = daemon.status(); });
+    print(as_json ? json + "\n" : describe_status(json));
+}
+
+void print_environment(const placement& place) {
+    const variables loader = loader_variables(place.driver);
+    variables all;
+    fabric::ask(inherited_folder(), [&](const fs::path& folder, control_connection& daemon) {
+        daemon.ensure_host(place.host);
+        all = member_variables(folder, place, loader);
+    });
+    for (const auto& [name, value] : all) {
+        print(value.empty() ? fmt::format("unset {}\n", name)
+                            : fmt::format("export {}={}\n", name, shell_quoted(value)));
+    }
+}
+
+} // namespace uhca::tool

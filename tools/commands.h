@@ -1,0 +1,25 @@
+// What each command does. Failures are exceptions whose text is fit to show.
+#pragma once
+
+#include "environment.h"
+#include "fabric/control.h"
+#include "launch.h"
+
+#include <optional>
+
+namespace uhca::tool {
+
+// Where and how a program joins a fabric.
+struct placement {
+    fabric::host_request host;
+    provider driver;
+};
+
+[[noreturn]] void run(const placement& place, command_line command);
+[[noreturn]] void run_private(const placement& place, command_line command);
+void up(const std::optional<fabric::host_request>& host);
+void down();
+void print_status(bool as_json);
+void print_environment(const placement& place);
+
+} // namespace uhca::tool

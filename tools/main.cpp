@@ -1,0 +1,173 @@
+// The command line of uhca. See docs/commands.md.
+
+#include "commands.h"
+#include "fabric/folder_life.h"
+#include "text.h"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <fmt/core.h>
+
+namespace uhca::tool {
+namespace {
+
+constexpr int failure_status = 1;
+constexpr int usage_status = 2;
+
+// The options' words as given. Those that were not given are absent.
+struct options {
+    std::optional<std::string> node;
+    std::optional<std::string> model;
+    std::optional<std::string> mtu;
+    std::optional<std::string> driver;
+    bool is_private = false;
+    bool as_json = false;
+    std::string daemon_folder;
+
+    [[nodiscard]] fabric::host_request host() const {
+        fabric::host_request request{.name = node.value_or(inherited_host())};
+        if (model) {
+            request.model = *model == "tavor" ? hw::chip::tavor : hw::chip::arbel;
+        }
+        if (mtu) {
+            request.mtu = std::stoul(*mtu);
+        }
+        return request;
+    }
+
+    [[nodiscard]] placement place() const {
+        if (!driver) {
+            return {host(), inherited_provider()};
+        }
+        return {host(), *driver == "stock" ? provider::stock : provider::uhca};
+    }
+};
+
+void add_choice(CLI::App& command, const char* name, std::optional<std::string>& word,
+                const std::string& usual, const std::string& other, const char* help) {
+    const auto store = [=, &word](const std::string& given) {
+        if (given != usual && given != other) {
+            throw CLI::ValidationError(
+                fmt::format("{} must be {} or {}, not '{}'", name, usual, other, given));
+        }
+        word = given;
+    };
+    command.add_option_function<std::string>(name, store, help)->type_name(usual + "|" + other);
+}
+
+void add_host_options(CLI::App& command, options& chosen) {
+    command
+        .add_option_function<std::string>(
+            "--node", [&](const std::string& name) { chosen.node = name; },
+            "The host to be; a new name adds one (default: $UHCA_NODE, or node0)")
+        ->type_name("NAME");
+    add_choice(command, "--model", chosen.model, "arbel", "tavor", "The chip of a new host");
+    add_choice(command, "--mtu", chosen.mtu, "2048", "4096",
+               "The largest MTU of a new host; real cards stop at 2048");
+}
+
+void add_placement_options(CLI::App& command, options& chosen) {
+    add_host_options(command, chosen);
+    add_choice(command, "--provider", chosen.driver, "uhca", "stock",
+               "stock is the distribution's libmthca, on trapped doorbells");
+}
+
+// The command is the last `unparsed` words before `dashes` and all from there on, or else what
+// follows `dashes`. It comes straight from argv, as the parser gives "[a,b]" and "++" a meaning.
+command_line command_in(command_line words, command_line::iterator dashes,
+                        const std::vector<std::string>& unparsed) {
+    if (!unparsed.empty()) {
+        if (unparsed.front().starts_with('-')) {
+            throw CLI::ValidationError(fmt::format("unknown option '{}'", unparsed.front()));
+        }
+        return {dashes - std::ssize(unparsed), words.end()};
+    }
+    if (words.end() - dashes < 2) {
+        throw CLI::ValidationError("no command to run: write 'uhca run [OPTIONS] -- COMMAND'");
+    }
+    return {dashes + 1, words.end()};
+}
+
+class parser {
+public:
+    parser() {
+        _app.set_version_flag("--version", "uhca " UHCA_VERSION);
+        _app.require_subcommand(0, 1);
+        _app.footer("UHCA_FABRIC names the fabric's folder; the default is /tmp/uhca-UID.");
+        _app.get_formatter()->column_width(26);
+
+        _run->prefix_command();
+        _run->footer("Write the command after the options: uhca run [OPTIONS] -- COMMAND...");
+        _run->add_flag("--private", _chosen.is_private,
+                       "Use a fabric of its own, which ends with the command");
+        add_placement_options(*_run, _chosen);
+        add_host_options(*_up, _chosen);
+        _status->add_flag("--json", _chosen.as_json, "Print JSON");
+        add_placement_options(*_env, _chosen);
+        _daemon->group("")->add_option("folder", _chosen.daemon_folder)->required();
+    }
+
+    int obey(command_line words) {
+        try {
+            const auto dashes = std::ranges::find(words, std::string_view{"--"});
+            _app.parse(static_cast<int>(dashes - words.begin()), words.data());
+            if (_run->parsed()) {
+                const command_line command = command_in(words, dashes, _run->remaining());
+                (_chosen.is_private ? run_private : run)(_chosen.place(), command);
+            }
+            if (dashes != words.end()) {
+                throw CLI::ValidationError("only 'uhca run' takes a command after --");
+            }
+            dispatch();
+            return EXIT_SUCCESS;
+        } catch (const CLI::Success& help_or_version) {
+            return _app.exit(help_or_version);
+        } catch (const CLI::ParseError& error) {
+            const auto entered = _app.get_subcommands();
+            complain(fmt::format("{}; see 'uhca {}--help'", error.what(),
+                                 entered.empty() ? "" : entered.front()->get_name() + " "));
+            return usage_status;
+        }
+    }
+
+private:
+    void dispatch() const {
+        if (_up->parsed()) {
+            const bool wants_host = _chosen.node || _chosen.model || _chosen.mtu;
+            up(wants_host ? std::optional{_chosen.host()} : std::nullopt);
+        } else if (_down->parsed()) {
+            down();
+        } else if (_status->parsed()) {
+            print_status(_chosen.as_json);
+        } else if (_env->parsed()) {
+            print_environment(_chosen.place());
+        } else if (_daemon->parsed()) {
+            fabric::become_daemon(_chosen.daemon_folder);
+        } else {
+            throw CLI::ValidationError("name a command: run, up, down, status or env");
+        }
+    }
+
+    options _chosen;
+    CLI::App _app{"Runs RDMA programs on a software InfiniBand fabric, with no card and no root.",
+                  "uhca"};
+    CLI::App* _run =
+        _app.add_subcommand("run", "Run a command on the fabric, starting one if needed");
+    CLI::App* _up = _app.add_subcommand("up", "Start a fabric that stays until 'uhca down'");
+    CLI::App* _down = _app.add_subcommand("down", "End the fabric");
+    CLI::App* _status = _app.add_subcommand("status", "Show hosts, processes and their memory");
+    CLI::App* _env = _app.add_subcommand("env", "Print the variables that join the running fabric");
+    CLI::App* _daemon = _app.add_subcommand(fabric::daemon_command);
+};
+
+} // namespace
+} // namespace uhca::tool
+
+int main(int argc, char** argv) {
+    try {
+        return uhca::tool::parser{}.obey({argv, argv + argc});
+    } catch (const std::exception& error) {
+        uhca::tool::complain(error.what());
+        return uhca::tool::failure_status;
+    }
+}

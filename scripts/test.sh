@@ -1,0 +1,70 @@
+#!/usr/bin/env bash
+# Installs missing packages, builds, and runs the tests. See docs/testing.md.
+
+# shellcheck source=scripts/common.sh
+source "$(dirname -- "$0")/common.sh"
+
+usage='usage: scripts/test.sh [--full] [--sanitize address|thread] [--werror] [-- CTEST-OPTION...]'
+declare -A sanitizers=([none]='' [address]='address,undefined' [thread]='thread')
+builds=()
+cmake_options=(-DUHCA_TESTS=ON)
+ctest_options=(--output-on-failure --no-tests=error --parallel "$(nproc)")
+full=false
+
+while (($# > 0)); do
+    case $1 in
+    --full) full=true ;;
+    --werror) cmake_options+=(-DUHCA_WERROR=ON) ;;
+    --sanitize)
+        [[ -n ${2-} && -v sanitizers[$2] ]] || die "--sanitize takes address, thread or none"
+        builds+=("$2")
+        shift
+        ;;
+    --help) echo "$usage" && exit ;;
+    --) ctest_options+=("${@:2}") && break ;;
+    *) die "unknown option '$1'; $usage" ;;
+    esac
+    shift
+done
+
+if $full; then
+    ((${#builds[@]} > 0)) || builds=(address thread none)
+    ctest_options+=(--build-config full)
+    export UHCA_TEST_LONG=1
+fi
+
+install_missing build test
+
+# When root starts them the tests run as nobody, who must be able to reach them.
+umask 022
+scratch=$(mktemp -d /tmp/uhca-test-XXXXXX)
+trap 'rm -rf "$scratch"' EXIT
+chmod 755 "$scratch"
+if ! "$root/scripts/unprivileged.sh" test -r "$root/CMakeLists.txt"; then
+    echo "Other users cannot read $root, so building a copy in $scratch"
+    mkdir "$scratch/source"
+    tar -C "$root" --exclude=./.git --exclude=./build --exclude='./build-*' --mode=a+rX -c . |
+        tar -C "$scratch/source" -x
+    root=$scratch/source
+fi
+
+# A daemon has no standard error and nobody sees its status, so sanitizers report into files.
+reports=$scratch/reports
+mkdir -m 1777 "$reports"
+logging="log_path=$reports/report:log_exe_name=1"
+export ASAN_OPTIONS=$logging:${ASAN_OPTIONS-}
+export UBSAN_OPTIONS=$logging:print_stacktrace=1:${UBSAN_OPTIONS-}
+export TSAN_OPTIONS=$logging:${TSAN_OPTIONS-}
+
+failed=()
+for kind in "${builds[@]:-none}"; do
+    folder=build-$kind
+    folder=${folder%-none}
+    build "$folder" "${cmake_options[@]}" -DUHCA_SANITIZE="${sanitizers[$kind]}"
+    ctest --test-dir "$root/$folder" "${ctest_options[@]}" || failed+=("$folder")
+done
+if compgen -G "$reports/*" >/dev/null; then
+    tail -v -n +1 "$reports"/*
+    failed+=("the sanitizers' reports above")
+fi
+((${#failed[@]} == 0)) || die "failures in: ${failed[*]}"

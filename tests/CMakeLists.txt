@@ -5,15 +5,17 @@ find_package(GTest REQUIRED)
 
 set(uhca_bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/uhca)
 
-# The axes of the test matrix. The first value of each is the usual one.
+# The axes of the test matrix, and the values that the default run covers.
 set(uhca_axis_chip arbel tavor)
 set(uhca_axis_ways all vm mem)
 set(uhca_axis_doorbell direct trap)
 set(uhca_axis_provider direct trap stock)
+set(uhca_usual_values arbel tavor all direct)
 
 # uhca_add_test(NAME name COMMAND target-or-program argument...
 #               [MATRIX axis...]       a variant for each combination of these axes
 #               [ALWAYS value...]      values beyond the usual ones that the default run includes
+#               [FULL_ONLY value...]   usual values that the default run leaves out
 #               [LABELS own|programs]  `programs` runs Debian's, which sanitized builds leave out
 #               [NO_FABRIC]            not under `uhca run --private`
 #               [BUSY]                 spins on two cores, so nothing else may run on them
@@ -21,7 +23,7 @@ set(uhca_axis_provider direct trap stock)
 #               [TIMEOUT seconds] [ENVIRONMENT name=value...])
 function(uhca_add_test)
   cmake_parse_arguments(PARSE_ARGV 0 arg "NO_FABRIC;BUSY;KEEP_ROOT" "NAME;TIMEOUT"
-                        "COMMAND;MATRIX;ALWAYS;LABELS;ENVIRONMENT")
+                        "COMMAND;MATRIX;ALWAYS;FULL_ONLY;LABELS;ENVIRONMENT")
   if(arg_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "uhca_add_test: unknown arguments ${arg_UNPARSED_ARGUMENTS}")
   endif()
@@ -69,17 +71,15 @@ function(uhca_add_variant)
   foreach(value IN LISTS ARGN)
     if(value IN_LIST uhca_axis_chip)
       set(model ${value})
-    elseif(NOT value MATCHES "^(all|direct)$")
-      if(value IN_LIST uhca_axis_ways)
-        list(APPEND environment UHCA_WAYS=${value})
-      elseif(value STREQUAL "trap")
-        list(APPEND environment UHCA_DOORBELL=trap)
-      else()
-        set(provider ${value})
-      endif()
-      if(NOT value IN_LIST arg_ALWAYS)
-        set(configurations CONFIGURATIONS full)
-      endif()
+    elseif(value IN_LIST uhca_axis_ways AND NOT value STREQUAL "all")
+      list(APPEND environment UHCA_WAYS=${value})
+    elseif(value STREQUAL "trap")
+      list(APPEND environment UHCA_DOORBELL=trap)
+    elseif(value STREQUAL "stock")
+      set(provider stock)
+    endif()
+    if(value IN_LIST arg_FULL_ONLY OR NOT (value IN_LIST uhca_usual_values OR value IN_LIST arg_ALWAYS))
+      set(configurations CONFIGURATIONS full)
     endif()
   endforeach()
   list(APPEND environment UHCA_TEST_MODEL=${model} UHCA_TEST_PROVIDER=${provider})

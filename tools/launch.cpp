@@ -6,7 +6,9 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 #include <fmt/core.h>
+#include <sstream>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -38,12 +40,27 @@ bool reached_command_too(const siginfo_t& signal) {
     return signal.si_signo == SIGINT || signal.si_signo == SIGQUIT || signal.si_signo == SIGWINCH;
 }
 
+// execvp also reports EACCES for a missing program if some folder of PATH is closed to the user.
+bool is_missing(const std::string& program, int error) {
+    const char* path = std::getenv("PATH");
+    if (error != EACCES || path == nullptr || program.find('/') != std::string::npos) {
+        return error == ENOENT;
+    }
+    std::istringstream folders{path};
+    for (std::string folder; std::getline(folders, folder, ':');) {
+        if (access((std::filesystem::path{folder} / program).c_str(), F_OK) == 0) {
+            return false;
+        }
+    }
+    return true;
+}
+
 } // namespace
 
 void execute(command_line command) {
     execvp(command.front(), command.data());
     const int error = errno;
-    if (error == ENOENT) {
+    if (is_missing(command.front(), error)) {
         complain(fmt::format("the command '{}' was not found; check its name and PATH",
                              command.front()));
         _exit(not_found_status);

@@ -45,14 +45,9 @@ struct options {
 
 void add_choice(CLI::App& command, const char* name, std::optional<std::string>& word,
                 const std::string& usual, const std::string& other, const char* help) {
-    const auto store = [=, &word](const std::string& given) {
-        if (given != usual && given != other) {
-            throw CLI::ValidationError(
-                fmt::format("{} must be {} or {}, not '{}'", name, usual, other, given));
-        }
-        word = given;
-    };
-    command.add_option_function<std::string>(name, store, help)->type_name(usual + "|" + other);
+    command.add_option(name, word, help)
+        ->check(CLI::IsMember({usual, other}).description(""))
+        ->type_name(usual + "|" + other);
 }
 
 void add_host_options(CLI::App& command, options& chosen) {

@@ -156,10 +156,10 @@ TEST_F(bad_input, a_wrong_command_line_gets_one_line_and_starts_nothing) {
         {{"run", "--loud", "--", "true"}, "--loud"},
         {{"run", "--loud", "true"}, "--loud"},
         {{"run", "--node"}, "--node"},
-        {{"run", "--model", "connectx", "--", "true"}, "arbel or tavor"},
+        {{"run", "--model", "connectx", "--", "true"}, "arbel,tavor"},
         {{"run", "--model", awkward, "--", "true"}, "\\n\\x1b"},
-        {{"run", "--mtu", "1500", "--", "true"}, "2048 or 4096"},
-        {{"run", "--provider", "mlx5", "--", "true"}, "uhca or stock"},
+        {{"run", "--mtu", "1500", "--", "true"}, "2048,4096"},
+        {{"run", "--provider", "mlx5", "--", "true"}, "uhca,stock"},
         {{"up", "--private"}, "--private"},
         {{"up", "down"}, "down"},
         {{"down", "--", "true"}, "only 'uhca run'"},
@@ -183,6 +183,17 @@ TEST_F(bad_input, a_command_that_cannot_run_ends_as_in_a_shell) {
         EXPECT_TRUE(refused(run(start + arguments{scratch}), 126, {"Permission denied"}));
         EXPECT_TRUE(nothing_remains());
     }
+}
+
+TEST_F(bad_input, a_closed_folder_in_path_does_not_disguise_a_missing_command) {
+    fs::create_directory(scratch / "closed");
+    fs::permissions(scratch / "closed", fs::perms::owner_read);
+    std::ofstream{scratch / "data"} << "not a program";
+    const arguments start =
+        arguments{"env", "PATH=" + (scratch / "closed:").string() + scratch.string()} +
+        uhca({"run"});
+    EXPECT_TRUE(refused(run(start + arguments{"absent"}), 127, {"not found"}));
+    EXPECT_TRUE(refused(run(start + arguments{"data"}), 126, {"Permission denied"}));
 }
 
 TEST_F(bad_input, a_host_name_must_be_a_plain_word) {

@@ -1,0 +1,117 @@
+#include "context.h"
+
+#include "domain.h"
+#include "refusal.h"
+
+#include <cstdio>
+#include <rdma/ib_user_ioctl_verbs.h>
+
+namespace uhca::provider {
+
+namespace {
+
+// What libibverbs allocates for us.
+struct opened_device {
+    verbs_context verbs;
+    device_context* state;
+
+    static opened_device* of(ibv_context* opened) {
+        return reinterpret_cast<opened_device*>(verbs_get_ctx(opened));
+    }
+};
+
+int query_device(ibv_context* opened, const ibv_query_device_ex_input* input,
+                 ibv_device_attr_ex* attributes, std::size_t size) {
+    ib_uverbs_ex_query_device_resp response{};
+    std::size_t response_size = sizeof response;
+    const int error =
+        abi::ibv_cmd_query_device_any(opened, input, attributes, size, &response, &response_size);
+    if (error == 0) {
+        const auto part = [&](int shift) {
+            return static_cast<std::uint16_t>(response.base.fw_ver >> shift);
+        };
+        std::snprintf(attributes->orig_attr.fw_ver, sizeof attributes->orig_attr.fw_ver, "%d.%d.%d",
+                      part(32), part(16), part(0));
+    }
+    return error;
+}
+
+void close_context(ibv_context* opened) {
+    opened_device* const device = opened_device::of(opened);
+    status_of([&] {
+        delete device->state;
+        abi::verbs_uninit_context(&device->verbs);
+    });
+    std::free(device);
+}
+
+abi::context_ops verbs_for(hw::chip mode) {
+    abi::context_ops ops{};
+    ops.query_device_ex = query_device;
+    ops.query_port = query_port;
+    ops.free_context = close_context;
+    add_domain_verbs(ops);
+    add_memory_verbs(ops);
+    add_address_verbs(ops);
+    add_cq_verbs(ops);
+    add_poll_verbs(ops, mode);
+    add_srq_verbs(ops);
+    add_qp_verbs(ops);
+    add_send_verbs(ops, mode);
+    add_receive_verbs(ops, mode);
+    return ops;
+}
+
+} // namespace
+
+device_context::device_context(ibv_context& opened, hw::chip chip,
+                               const mthca_alloc_ucontext_resp& sizes)
+    : link(opened.cmd_fd), qps(sizes.qp_tab_size), verbs(opened), mode(chip),
+      records(link, sizes.uarc_size) {
+    ibv_device_attr_ex device{};
+    check(query_device(&verbs, nullptr, &device, sizeof device.orig_attr));
+    limits = device.orig_attr;
+
+    ibv_port_attr port{};
+    check(query_port(&verbs, 1, &port));
+    gids_per_port = static_cast<std::uint32_t>(port.gid_tbl_len);
+
+    cq_domain = std::make_unique<protection_domain>(*this);
+}
+
+// Closing the device file releases cq_domain in the device, with whatever the program left.
+device_context::~device_context() = default;
+
+device_context& device_context::of(ibv_context* opened) {
+    return *opened_device::of(opened)->state;
+}
+
+verbs_context* open_context(ibv_device* device, int command_fd, hw::chip mode) {
+    auto* const opened = static_cast<opened_device*>(abi::_verbs_init_and_alloc_context(
+        device, command_fd, sizeof(opened_device), nullptr, RDMA_DRIVER_MTHCA));
+    if (opened == nullptr) {
+        return nullptr;
+    }
+    const int error = status_of([&] {
+        abi::command<ib_uverbs_get_context> command{};
+        abi::response<ib_uverbs_get_context_resp, mthca_alloc_ucontext_resp> response{};
+        check(abi::ibv_cmd_get_context(&opened->verbs, &command, sizeof command, &response,
+                                       sizeof response));
+        opened->state = new device_context{opened->verbs.context, mode, response.driver};
+    });
+    if (error != 0) {
+        close_context(&opened->verbs.context);
+        errno = error;
+        return nullptr;
+    }
+    const abi::context_ops ops = verbs_for(mode);
+    abi::verbs_set_ops(&opened->verbs, &ops);
+    return &opened->verbs;
+}
+
+int query_port(ibv_context* opened, std::uint8_t port, ibv_port_attr* attributes) {
+    abi::command<ib_uverbs_query_port> command{};
+    return abi::ibv_cmd_query_port(opened, port, attributes, &command, sizeof command);
+}
+
+} // namespace uhca::provider

@@ -10,6 +10,7 @@ include(cmake/conventions.cmake)
 add_subdirectory(lib)
 add_subdirectory(providers/uhca)
 add_subdirectory(tools)
+add_subdirectory(examples)
 
 if(UHCA_TESTS)
   enable_testing()

@@ -56,10 +56,11 @@ void destroyer::operator()(ibv_ah* ah) const {
     EXPECT_EQ(ibv_destroy_ah(ah), 0);
 }
 
-verdict completes(const completion_queue& cq, ibv_wc_status status,
-                  std::optional<std::uint64_t> id) {
+verdict completes(const completion_queue& cq, ibv_wc_status status, std::optional<std::uint64_t> id,
+                  std::optional<std::uint32_t> qpn) {
     const ibv_wc completion = cq.next();
-    if (completion.status != status || completion.wr_id != id.value_or(completion.wr_id)) {
+    if (completion.status != status || completion.wr_id != id.value_or(completion.wr_id) ||
+        completion.qp_num != qpn.value_or(completion.qp_num)) {
         return unexpected(completion);
     }
     return testing::AssertionSuccess();

@@ -9,9 +9,10 @@ namespace uhca::test {
 
 using verdict = testing::AssertionResult;
 
-// The next completion has this status, and this wr_id if one is given.
+// The next completion has this status, and this wr_id and QP number if they are given.
 [[nodiscard]] verdict completes(const completion_queue& cq, ibv_wc_status status = IBV_WC_SUCCESS,
-                                std::optional<std::uint64_t> id = std::nullopt);
+                                std::optional<std::uint64_t> id = std::nullopt,
+                                std::optional<std::uint32_t> qpn = std::nullopt);
 
 // No completion comes for a short while.
 [[nodiscard]] verdict stays_empty(const completion_queue& cq, clock::duration watch = glance);

@@ -2,7 +2,6 @@
 
 #include "os/names.h"
 
-#include <array>
 #include <csignal>
 #include <gtest/gtest.h>
 #include <sys/eventfd.h>
@@ -66,32 +65,36 @@ void channel::receive_bytes(std::span<std::byte> bytes, clock::duration limit) c
     }
 }
 
-struct peer::forked {
-    pid_t pid;
-    os::unique_fd socket;
-    os::unique_fd failures;
-};
-
-peer::forked peer::start(const body& run, const std::string& host) {
+std::array<channel, 2> channel_pair() {
     std::array<int, 2> ends{};
     os::checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "socketpair");
-    os::unique_fd ours{ends[0]};
-    os::unique_fd theirs{ends[1]};
+    std::array pair{channel{os::unique_fd{ends[0]}}, channel{os::unique_fd{ends[1]}}};
     const timeval send_limit{.tv_sec = patience.count()};
     for (const int end : ends) {
         os::checked(setsockopt(end, SOL_SOCKET, SO_SNDTIMEO, &send_limit, sizeof(send_limit)),
                     "setsockopt");
     }
+    return pair;
+}
+
+struct peer::forked {
+    pid_t pid;
+    channel link;
+    os::unique_fd failures;
+};
+
+peer::forked peer::start(const body& run, const std::string& host) {
+    auto [ours, theirs] = channel_pair();
     os::unique_fd failures{os::checked(eventfd(0, EFD_CLOEXEC), "eventfd")};
 
     std::ignore = std::fflush(nullptr); // or the child would print the same again
     const pid_t pid = os::checked(fork(), "fork");
     if (pid == 0) {
-        ours.reset();
+        ours = channel{{}};
         if (!host.empty()) {
             setenv(names::host_variable, host.c_str(), 1);
         }
-        be_child(run, channel{std::move(theirs)}, failures.get());
+        be_child(run, theirs, failures.get());
     }
     return {pid, std::move(ours), std::move(failures)};
 }
@@ -99,7 +102,7 @@ peer::forked peer::start(const body& run, const std::string& host) {
 peer::peer(const body& run, const std::string& host) : peer(start(run, host)) {}
 
 peer::peer(forked child)
-    : channel(std::move(child.socket)), child_process(child.pid),
+    : channel(std::move(child.link)), child_process(child.pid),
       _failures(std::move(child.failures)) {}
 
 peer::~peer() {

@@ -3,6 +3,7 @@
 
 #include "support/process.h"
 
+#include <array>
 #include <cstddef>
 #include <functional>
 #include <span>
@@ -50,6 +51,9 @@ public:
 private:
     os::unique_fd _socket;
 };
+
+// Both ends of a new channel, for two threads or for processes yet to be forked.
+[[nodiscard]] std::array<channel, 2> channel_pair();
 
 // Runs `body` in a forked child, which is killed when the peer is destroyed. A failed assertion or
 // an exception there fails the test, also if the child is killed afterwards. The child ends without

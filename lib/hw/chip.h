@@ -11,6 +11,10 @@ namespace uhca::hw {
 // Tavor is any card in Tavor mode; Arbel is any mem-free card.
 enum class chip : std::uint8_t { tavor, arbel };
 
+[[nodiscard]] constexpr const char* name_of(chip mode) {
+    return mode == chip::tavor ? "tavor" : "arbel";
+}
+
 inline constexpr std::uint16_t pci_vendor_mellanox = 0x15b3;
 inline constexpr std::uint16_t pci_vendor_topspin = 0x1867;
 

@@ -2,14 +2,20 @@
 
 #include <array>
 #include <fcntl.h>
+#include <poll.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
-#include <system_error>
 #include <unistd.h>
 
 namespace uhca::os {
 
 void fail(int error, const std::string& what) {
     throw std::system_error(error, std::generic_category(), what);
+}
+
+std::string cause_of(const std::system_error& error) {
+    const std::string text = error.what();
+    return text.substr(0, text.rfind(": "));
 }
 
 void unique_fd::reset() noexcept {
@@ -27,6 +33,23 @@ unique_fd open_file(const std::string& path, int flags) {
 
 std::string path_of(int fd) {
     return "/proc/self/fd/" + std::to_string(fd);
+}
+
+unique_fd duplicate(int fd) {
+    return unique_fd{checked(fcntl(fd, F_DUPFD_CLOEXEC, 0), "dup")};
+}
+
+std::uint64_t pipe_inode(int fd) noexcept {
+    struct stat identity{};
+    return syscall(SYS_fstat, long{fd}, &identity) == 0 && S_ISFIFO(identity.st_mode)
+               ? identity.st_ino
+               : 0;
+}
+
+bool is_ready(int fd, short events) noexcept {
+    pollfd wanted{fd, events, 0};
+    timespec no_time{};
+    return syscall(SYS_ppoll, &wanted, 1L, &no_time, nullptr, 0L) > 0;
 }
 
 unique_fd own_pidfd() {

@@ -3,13 +3,18 @@
 
 #include <cerrno>
 #include <concepts>
+#include <cstdint>
 #include <string>
+#include <system_error>
 #include <utility>
 
 namespace uhca::os {
 
 // Throws std::system_error. Every C boundary turns that back into its errno value.
 [[noreturn]] void fail(int error, const std::string& what = {});
+
+// The `what` that was given to fail().
+[[nodiscard]] std::string cause_of(const std::system_error& error);
 
 template <std::signed_integral Result>
 Result checked(Result result, const char* what) {
@@ -44,8 +49,16 @@ private:
 // Always close-on-exec. Empty, with errno set, on failure.
 [[nodiscard]] unique_fd open_file(const std::string& path, int flags);
 
+[[nodiscard]] unique_fd duplicate(int fd);
+
 // The name under /proc through which an open descriptor can be opened anew.
 [[nodiscard]] std::string path_of(int fd);
+
+// 0 if `fd` is not an open pipe.
+[[nodiscard]] std::uint64_t pipe_inode(int fd) noexcept;
+
+// Without waiting: whether `fd` has any of these poll events, an error or a hang-up.
+[[nodiscard]] bool is_ready(int fd, short events) noexcept;
 
 // A pidfd of the calling process. It stays meaningful in another PID namespace.
 [[nodiscard]] unique_fd own_pidfd();

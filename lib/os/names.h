@@ -16,6 +16,11 @@ inline constexpr const char* doorbell_variable = "UHCA_DOORBELL";
 inline constexpr const char* socket = "socket";
 inline constexpr const char* hosts = "hosts"; // <name>/sys and <name>/dev of each host
 
+// A host's one device file, in /dev/infiniband, with the numbers that Linux gives it.
+inline constexpr const char* verbs_file = "uverbs0";
+inline constexpr unsigned verbs_major = 231;
+inline constexpr unsigned verbs_minor = 192;
+
 // In lib/uhca. The preload loads the runtime when a device is first opened.
 inline constexpr const char* preload_library = "libuhca-preload.so";
 inline constexpr const char* runtime_library = "libuhca-runtime.so";

@@ -1,0 +1,149 @@
+#include "memory/address_map.h"
+
+#include "os/file.h"
+
+#include <array>
+#include <charconv>
+#include <fcntl.h>
+#include <filesystem>
+
+namespace uhca::memory {
+namespace {
+
+// The thread's own folder: the process's is empty once its main thread has exited.
+constexpr std::string_view own_folder = "/proc/thread-self/";
+
+// Reads a number and drops the separator after it.
+std::uint64_t take_number(std::string_view& text, int base) {
+    std::uint64_t value = 0;
+    const char* end = std::from_chars(text.data(), text.data() + text.size(), value, base).ptr;
+    text.remove_prefix(std::min<std::size_t>(end - text.data() + 1, text.size()));
+    return value;
+}
+
+bool starts_mapping(std::string_view line) {
+    return !line.empty() && (line[0] < 'A' || line[0] > 'Z'); // smaps' other lines are capitalised
+}
+
+template <typename Enough>
+std::string read_text(std::string_view name, Enough enough) {
+    const std::string path = std::string{own_folder}.append(name);
+    const os::unique_fd file = os::open_file(path, O_RDONLY);
+    if (!file) {
+        os::fail(errno, "cannot open " + path);
+    }
+    std::string text;
+    std::array<char, 4096> chunk{};
+    while (!enough(text)) {
+        const long size = os::checked(
+            syscall(SYS_read, long{file.get()}, chunk.data(), chunk.size()), "cannot read /proc");
+        if (size == 0) {
+            break;
+        }
+        text.append(chunk.data(), size);
+    }
+    return text;
+}
+
+// Calls `each` with the complete lines of `text` from `from` on, and returns where they end.
+template <typename Each>
+std::size_t for_lines(std::string_view text, std::size_t from, Each each) {
+    for (std::size_t end = 0; (end = text.find('\n', from)) != std::string_view::npos;
+         from = end + 1) {
+        each(text.substr(from, end - from));
+    }
+    return from;
+}
+
+mapping parse_mapping(std::string_view line) {
+    constexpr int hex = 16;
+    mapping found{};
+    found.pages.begin = take_number(line, hex);
+    found.pages.end = take_number(line, hex);
+    found.protection = (line.at(0) == 'r' ? PROT_READ : 0) | (line.at(1) == 'w' ? PROT_WRITE : 0) |
+                       (line.at(2) == 'x' ? PROT_EXEC : 0);
+    found.shared = line.at(3) == 's';
+    line = line.substr(5);
+    found.offset = take_number(line, hex);
+    found.device = take_number(line, hex) << 32;
+    found.device |= take_number(line, hex);
+    found.inode = take_number(line, 10);
+    found.path = line.substr(std::min(line.find_first_not_of(' '), line.size()));
+    return found;
+}
+
+} // namespace
+
+bool mapping::was_given_back() const {
+    constexpr std::string_view prefix = "/memfd:";
+    return !shared && path.starts_with(prefix) &&
+           path.substr(prefix.size()).starts_with(arena_name);
+}
+
+address_map::address_map(bool with_flags, std::uint64_t until) {
+    std::size_t scanned = 0;
+    _text = read_text(with_flags ? "smaps" : "maps", [&](std::string_view text) {
+        bool past = false;
+        scanned = for_lines(text, scanned, [&](std::string_view line) {
+            past = past || (starts_mapping(line) && take_number(line, 16) >= until);
+        });
+        return past;
+    });
+    for_lines(_text, 0, [this](std::string_view line) {
+        if (starts_mapping(line)) {
+            // While other threads change the map, a line can repeat part of those before it.
+            const mapping next = parse_mapping(line);
+            while (!_mappings.empty() && _mappings.back().pages.begin >= next.pages.begin) {
+                _mappings.pop_back();
+            }
+            if (!_mappings.empty()) {
+                _mappings.back().pages.end = std::min(_mappings.back().pages.end, next.pages.begin);
+            }
+            _mappings.push_back(next);
+        } else if (constexpr std::string_view label = "VmFlags:"; line.starts_with(label)) {
+            _mappings.back().flags = line.substr(label.size());
+        }
+    });
+}
+
+std::span<const mapping> address_map::overlapping(os::range wanted) const {
+    const auto first = std::ranges::partition_point(
+        _mappings, [&](const mapping& m) { return m.pages.end <= wanted.begin; });
+    const auto last = std::partition_point(
+        first, _mappings.end(), [&](const mapping& m) { return m.pages.begin < wanted.end; });
+    return {first, last};
+}
+
+bool address_map::covers(os::range wanted, int protection) const {
+    for (const mapping& part : overlapping(wanted)) {
+        if (part.pages.begin > wanted.begin || (part.protection & protection) != protection) {
+            return false;
+        }
+        wanted.begin = part.pages.end;
+    }
+    return wanted.empty();
+}
+
+process_status process_status::read() {
+    const std::string text = read_text("status", [](std::string_view) { return false; });
+    const auto value_of = [&text](std::string_view label) -> std::uint64_t {
+        const std::size_t line = text.find(label);
+        if (line == std::string::npos) {
+            return 0;
+        }
+        std::string_view digits =
+            std::string_view{text}.substr(text.find_first_of("0123456789", line));
+        return take_number(digits, 10);
+    };
+    return {value_of("\nThreads:") == 1, value_of("\nVmLck:") != 0, value_of("\nVmPin:") != 0};
+}
+
+std::vector<int> open_descriptors() {
+    std::vector<int> found;
+    for (const auto& entry : std::filesystem::directory_iterator{std::string{own_folder} + "fd"}) {
+        found.push_back(std::stoi(entry.path().filename()));
+    }
+    return found;
+}
+
+} // namespace uhca::memory

@@ -1,0 +1,162 @@
+#include "memory/arena.h"
+
+#include <array>
+#include <csignal>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+namespace uhca::memory {
+namespace {
+
+constexpr int read_write = PROT_READ | PROT_WRITE;
+// Moving in steps bounds the memory that exists twice.
+constexpr std::uint64_t step_bytes = 32U << 20;
+
+// A handler would be a second thread, as far as lost stores go.
+class signals_blocked {
+public:
+    signals_blocked() { change(~0ULL); }
+    signals_blocked(const signals_blocked&) = delete;
+    signals_blocked& operator=(const signals_blocked&) = delete;
+    ~signals_blocked() { change(_earlier); }
+
+private:
+    void change(std::uint64_t mask) {
+        syscall(SYS_rt_sigprocmask, long{SIG_SETMASK}, &mask, &_earlier, sizeof(mask));
+    }
+    std::uint64_t _earlier = 0;
+};
+
+// Between a copy and its mapping nothing may be stored outside the stack, so these take no memory.
+template <typename Step>
+bool in_steps(os::range pages, std::uint64_t offset, Step step) {
+    for (std::uint64_t at = pages.begin; at < pages.end; at += step_bytes) {
+        if (!step(os::range{at, std::min(at + step_bytes, pages.end)},
+                  offset + (at - pages.begin))) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool transfer(long call, int file, os::range pages, std::uint64_t offset) {
+    return syscall(call, long{file}, pages.begin, pages.size(), offset) ==
+           static_cast<long>(pages.size());
+}
+
+// A write fault on each page, which changes no byte whatever other threads are storing.
+[[gnu::no_sanitize("address", "thread")]] void make_own_copies(os::range pages) {
+    const std::uint64_t page = os::page_size();
+    for (std::uint64_t at = pages.begin; at < pages.end; at += page) {
+        auto* word = reinterpret_cast<std::uint64_t*>(os::pointer_to(at));
+        std::uint64_t seen = 0;
+        while (!__atomic_compare_exchange_n(word, &seen, seen, false, __ATOMIC_RELAXED,
+                                            __ATOMIC_RELAXED)) {
+        }
+    }
+}
+
+} // namespace
+
+arena::arena() : _file(os::checked(memfd_create(arena_name, MFD_CLOEXEC), "memfd_create")) {
+    constexpr std::uint64_t full_size = std::uint64_t{1} << 62;
+    constexpr std::uint64_t full_gap = std::uint64_t{1} << 40;
+    rlimit limit{};
+    getrlimit(RLIMIT_FSIZE, &limit);
+    _size = std::min<std::uint64_t>(full_size, limit.rlim_cur);
+    _gap = _size == full_size ? full_gap : 0;
+    os::checked(ftruncate(file(), static_cast<off_t>(_size)), "cannot size shared memory");
+    struct stat identity{};
+    os::checked(fstat(file(), &identity), "fstat");
+    _inode = identity.st_ino;
+}
+
+std::optional<std::uint64_t> arena::reserve(std::uint64_t bytes) {
+    if (bytes + _gap > _size - _next) {
+        return std::nullopt;
+    }
+    return std::exchange(_next, _next + bytes + _gap);
+}
+
+bool arena::adopt(os::range pages, std::uint64_t offset, const address_map& before) {
+    const int fd = file();
+    const signals_blocked quiet;
+    const bool whole = in_steps(pages, offset, [fd](os::range part, std::uint64_t at) {
+        return transfer(SYS_pwrite64, fd, part, at) &&
+               os::map_pages(part.begin, part.size(), read_write,
+                             MAP_SHARED | MAP_FIXED | MAP_POPULATE, fd, at) != nullptr;
+    });
+    for (const mapping& old : before.overlapping(pages)) {
+        copy_advice(old, old.pages.within(pages));
+    }
+    // glibc's realloc passes no wrapper, and would move a block that is a single mapping. This
+    // harmless advice splits the mapping, so that it copies instead.
+    os::advise_pages({pages.begin, pages.begin + os::page_size()}, MADV_RANDOM);
+    return whole;
+}
+
+bool arena::give_back(const mapping& adopted, bool single_threaded) {
+    const int fd = file();
+    const mapping old = adopted;
+    const bool alone = single_threaded && !is_in_use_by_this_thread(old.pages);
+    const signals_blocked quiet;
+    const bool whole =
+        in_steps(old.pages, old.offset, [fd, alone](os::range part, std::uint64_t at) {
+            const auto replace = [&](int flags, int from) {
+                return os::map_pages(part.begin, part.size(), read_write, flags | MAP_FIXED, from,
+                                     from < 0 ? 0 : at) != nullptr;
+            };
+            // Anonymous memory is what the program had. With other threads about, only a private
+            // mapping of the same file can take over in one step.
+            if (!alone || !replace(MAP_PRIVATE | MAP_ANONYMOUS, -1) ||
+                !transfer(SYS_pread64, fd, part, at)) {
+                if (!replace(MAP_PRIVATE, fd)) {
+                    replace(MAP_SHARED, fd); // a failed MAP_FIXED may leave a hole
+                    return false;
+                }
+                make_own_copies(part);
+            }
+            os::punch_hole(fd, at, part.size());
+            return true;
+        });
+    if (old.protection != read_write) {
+        os::protect_pages(old.pages, old.protection);
+    }
+    copy_advice(old, old.pages);
+    return whole;
+}
+
+void arena::discard(std::uint64_t offset, std::uint64_t bytes) {
+    os::punch_hole(file(), offset, bytes);
+}
+
+void arena::detach(os::range pages, std::uint64_t offset) {
+    os::map_pages(pages.begin, pages.size(), read_write, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE,
+                  file(), offset);
+}
+
+bool is_in_use_by_this_thread(os::range pages) {
+    // The kernel and libc store to the thread's control block and to errno unasked.
+    const std::uint64_t page = os::page_size();
+    const std::array in_use{os::address_of(__builtin_frame_address(0)),
+                            os::address_of(__builtin_thread_pointer()), os::address_of(&errno)};
+    return std::ranges::any_of(
+        in_use, [&](std::uint64_t at) { return pages.overlaps({at - page, at + page}); });
+}
+
+void copy_advice(const mapping& model, os::range pages) {
+    constexpr std::array<std::pair<std::string_view, int>, 4> kept{{{"dc", MADV_DONTFORK},
+                                                                    {"dd", MADV_DONTDUMP},
+                                                                    {"hg", MADV_HUGEPAGE},
+                                                                    {"nh", MADV_NOHUGEPAGE}}};
+    for (const auto& [flag, advice] : kept) {
+        if (model.has_flag(flag)) {
+            os::advise_pages(pages, advice);
+        }
+    }
+    if (model.has_flag("lo")) {
+        syscall(SYS_mlock, pages.begin, pages.size());
+    }
+}
+
+} // namespace uhca::memory

@@ -1,0 +1,22 @@
+// What the preload tells the registry about the program.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+namespace uhca::memory {
+
+// A call that changes mappings.
+enum class change : std::uint8_t {
+    unmap,            // munmap, or a mapping made over it
+    rework,           // anything that treats shared and private pages differently
+    lower_protection, // the same, after which the owner's own stores could fault
+};
+
+// What it has been seen to do, also before any device was open.
+struct program_habits {
+    std::atomic<bool> gives_lasting_advice; // so its mappings may have flags that must be kept
+    std::atomic<bool> uses_userfaultfd;
+};
+
+} // namespace uhca::memory

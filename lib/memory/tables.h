@@ -1,0 +1,85 @@
+// What every member of a fabric knows about the others' memory. These tables are shared; the daemon
+// writes them, except where a field says otherwise.
+//
+// A *backing* is a stretch of a file that holds registered memory, and that others can map. A
+// *region* is a registration; at most one part of it, its mapped part, lies in a backing, and the
+// rest is reached by address through the kernel. A *pin* marks a region that is being copied.
+#pragma once
+
+#include "os/cell.h"
+#include "os/pages.h"
+
+#include <array>
+#include <cstdint>
+
+namespace uhca::memory {
+
+using os::cell;
+
+enum class process_id : std::uint16_t { none = 0, daemon = 1 };
+inline constexpr std::size_t max_processes = 4096;
+
+// A slot number with a count of its reuses above, so that a stale handle matches nothing.
+enum class backing_handle : std::uint32_t { none = 0 };
+inline constexpr std::uint32_t max_backings = 16384;
+
+[[nodiscard]] constexpr std::size_t slot_of(backing_handle handle) {
+    return static_cast<std::uint32_t>(handle) % max_backings;
+}
+
+// A byte of a backing.
+struct location {
+    backing_handle backing;
+    std::uint64_t offset;
+};
+
+enum class way : std::uint8_t { map, adopt, process_vm, proc_mem, ring };
+
+class way_set {
+public:
+    [[nodiscard]] bool has(way w) const { return (_bits & bit(w)) != 0; }
+    void allow(way w, bool allowed = true) { _bits = allowed ? _bits | bit(w) : _bits & ~bit(w); }
+    [[nodiscard]] bool through_kernel() const { return has(way::process_vm) || has(way::proc_mem); }
+
+private:
+    static constexpr std::uint32_t bit(way w) { return 1U << static_cast<unsigned>(w); }
+    std::uint32_t _bits;
+};
+
+struct alignas(128) process_slot {
+    cell<std::uint32_t> generation; // changes when the process has left
+    cell<way_set> ways;
+    cell<std::int32_t> pid;
+    cell<std::uint64_t> pid_namespace;
+    // A page at a random address. A copy by PID touches it first, and so fails in a process that
+    // merely has the same PID, or the same process after exec.
+    cell<std::uint64_t> canary;
+    // Set while the daemon learns which pages the process has just unmapped.
+    cell<bool> unmapping;
+
+    // Work for the process's next poll: one bit for each stalled queue, set by the process itself,
+    // and `stale_views`, set by the daemon.
+    alignas(64) std::atomic<std::uint64_t> chores;
+    static constexpr unsigned stale_views = 63;
+};
+
+// Written by the one thread that holds the slot.
+struct alignas(128) pin_slot {
+    cell<process_id> owner;
+    cell<std::uint32_t> count;
+    std::array<cell<std::uint32_t>, 126> regions;
+};
+inline constexpr std::uint32_t max_pin_slots = 8192;
+
+struct tables {
+    std::array<process_slot, max_processes> processes;
+    std::array<cell<backing_handle>, max_backings> backings;
+    cell<std::uint32_t> pin_slots_used;
+    std::array<pin_slot, max_pin_slots> pin_slots;
+
+    [[nodiscard]] process_slot& process(process_id id) {
+        return processes[static_cast<std::size_t>(id) % max_processes];
+    }
+};
+
+} // namespace uhca::memory

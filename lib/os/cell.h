@@ -1,0 +1,51 @@
+#pragma once
+
+#include <atomic>
+
+namespace uhca::os {
+
+// A value in shared memory that is read without holding a claim. Each access is single and whole,
+// and orders nothing unless it says so. Zeroed memory is a valid cell.
+template <typename T>
+    requires std::atomic<T>::is_always_lock_free
+class cell {
+public:
+    [[nodiscard]] T get() const { return _value.load(std::memory_order_relaxed); }
+    void set(T value) { _value.store(value, std::memory_order_relaxed); }
+
+    // Whoever observes a published value also sees all that was stored before it.
+    [[nodiscard]] T observe() const { return _value.load(std::memory_order_acquire); }
+    void publish(T value) { _value.store(value, std::memory_order_release); }
+
+    // For read-modify-write operations.
+    [[nodiscard]] std::atomic<T>& atomic() { return _value; }
+
+private:
+    std::atomic<T> _value;
+};
+
+// Orders earlier stores before later loads.
+inline void full_fence() {
+#if defined(__x86_64__)
+    // The compiler's own choice touches the return address, and ThreadSanitizer refuses it.
+    asm volatile("lock addl $0, -132(%%rsp)" ::: "memory", "cc");
+#else
+    __sync_synchronize();
+#endif
+}
+
+// Keeps the compiler from moving stores across this point, so that a process killed here has made
+// exactly those before it.
+inline void program_order() {
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+}
+
+inline void spin_hint() {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("yield");
+#endif
+}
+
+} // namespace uhca::os

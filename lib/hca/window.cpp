@@ -1,0 +1,71 @@
+#include "hca/window.h"
+
+#include "hca/keys.h"
+
+namespace uhca::hca {
+
+outcome bind_window(device& dev, host& on, const qp& pair, const hw::bind_segment& segment) {
+    using memory::region_state;
+    using memory::right;
+    constexpr outcome refused = failure(hw::syndrome::window_bind);
+
+    const hw::bind_segment bind = segment;
+    const std::uint32_t pd = pair.context.pd.load();
+    const hw::memory_key key{bind.new_rkey.value()};
+    memory::region& window = on.region_at(key);
+    const auto is_ours = [&] {
+        return window.state() != region_state::absent && window.is_window.get() &&
+               window.pd.get() == pd;
+    };
+    if (!is_ours()) {
+        return refused;
+    }
+    const held_claim held{window.window_binding, dev.self};
+    if (!held) {
+        return outcome::busy;
+    }
+    if (!is_ours()) {
+        return refused;
+    }
+
+    const std::uint32_t asked = bind.rights.value();
+    const auto given_if = [](bool wanted, right what) {
+        return wanted ? static_cast<std::uint32_t>(what) : 0;
+    };
+    const std::uint32_t changing =
+        given_if(hw::bind_segment::write.of(asked), right::remote_write) |
+        given_if(hw::bind_segment::atomic.of(asked), right::remote_atomic);
+    const hw::memory_key target{bind.lkey.value()};
+    const std::uint64_t start = bind.address.value();
+    const std::uint64_t length = bind.length.value();
+    if (length != 0) {
+        // A window may be longer than any message, so its two ends are checked.
+        const memory::region& region = on.region_at(target);
+        memory::span found{};
+        for (const std::uint64_t byte : {start, start + length - 1}) {
+            const access result = check_entry(region, pd, {target, byte, 1}, right::bind, found);
+            if (result != access::granted) {
+                return refusal(result, hw::syndrome::window_bind);
+            }
+        }
+        if (region.is_window.get() || length > region.length.get() ||
+            (changing != 0 && !memory::grants(region.rights.get(), right::local_write))) {
+            return refused;
+        }
+    }
+
+    window.change(region_state::revoked);
+    if (dev.reach.pins().is_pinned(window)) {
+        return outcome::busy;
+    }
+    window.iova.set(start);
+    window.address.set(start);
+    window.length.set(length);
+    window.window_target.set(target);
+    window.rights.set(static_cast<std::uint8_t>(
+        changing | given_if(hw::bind_segment::read.of(asked), right::remote_read)));
+    window.change(key, length != 0 ? region_state::live : region_state::revoked);
+    return outcome::done;
+}
+
+} // namespace uhca::hca

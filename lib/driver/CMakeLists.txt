@@ -1,0 +1,25 @@
+find_package(fmt REQUIRED)
+
+add_library(uhca_client STATIC client.cpp)
+target_compile_definitions(uhca_client PUBLIC UHCA_VERSION="${PROJECT_VERSION}")
+target_link_libraries(uhca_client PUBLIC uhca_hca)
+
+# The half that runs in the daemon.
+add_library(uhca_kernel STATIC
+  kernel/backings.cpp kernel/cq_verbs.cpp kernel/device_verbs.cpp kernel/event_channel.cpp
+  kernel/kernel.cpp kernel/member_requests.cpp kernel/memory_verbs.cpp kernel/multicast_verbs.cpp
+  kernel/qp_attributes.cpp kernel/qp_verbs.cpp kernel/srq_verbs.cpp kernel/sysfs.cpp
+  kernel/verbs.cpp)
+target_link_libraries(uhca_kernel PUBLIC uhca_client uhca_event_loop uhca_subnet fmt::fmt)
+
+# The half that runs in the program, where the preload loads it.
+include(trap.cmake)
+add_library(uhca_runtime MODULE runtime/device_file.cpp runtime/entries.cpp runtime/session.cpp)
+set_target_properties(uhca_runtime PROPERTIES OUTPUT_NAME uhca-runtime)
+target_link_libraries(uhca_runtime PRIVATE uhca_client uhca_trap)
+uhca_self_contained(uhca_runtime)
+if(NOT UHCA_SANITIZE)
+  target_sources(uhca_runtime PRIVATE runtime/allocator.cpp)
+  target_link_options(uhca_runtime PRIVATE
+                      LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/runtime/exports.map)
+endif()

@@ -127,16 +127,15 @@ void spawn_daemon(const folder& home, const os::unique_fd& listener) {
     TEMP_FAILURE_RETRY(waitpid(child, nullptr, 0)); // it forks and exits
 }
 
-// Under the lock. Connecting first keeps the new daemon from finding itself unused.
-std::optional<control_connection> start(const folder& home) {
+// Under the lock. False if the folder has been removed meanwhile.
+bool start(const folder& home) {
     const os::unique_fd listener = home.prepare();
     if (!listener) {
-        return std::nullopt;
+        return false;
     }
     try {
-        control_connection daemon{home.fd()};
         spawn_daemon(home, listener);
-        return daemon;
+        return true;
     } catch (...) {
         home.clean();
         throw;
@@ -176,8 +175,10 @@ void start_and_ask(const fs::path& path, const requests& make) {
                     "the limits that 'ulimit -a' shows",
                     home->path().parent_path().string()));
             }
-            daemon = start(*home);
-            starts += daemon ? 1 : 0;
+            if (start(*home)) {
+                ++starts;
+                daemon = connect_to(*home);
+            }
         }
         return daemon && answered([&] { make(home->path(), *daemon); });
     });

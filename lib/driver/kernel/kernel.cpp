@@ -1,0 +1,253 @@
+#include "driver/kernel/kernel.h"
+
+#include "driver/kernel/sysfs.h"
+#include "driver/kernel/verbs.h"
+#include "hca/upkeep.h"
+#include "subnet/manager.h"
+
+#include <fmt/core.h>
+#include <poll.h>
+
+namespace uhca::driver {
+namespace {
+
+using memory::process_id;
+using memory::way;
+
+constexpr std::uint64_t mellanox_guids = 0x0002'c902'0000'0000;
+constexpr std::uint32_t guids_per_host = 4;
+
+std::uint32_t salt_of(const hca::host& hardware) {
+    constexpr std::uint32_t spread = 101;
+    return spread * static_cast<std::uint32_t>(hardware.id);
+}
+
+// The name becomes a folder, and the node description.
+void check_host_name(const std::string& name) {
+    constexpr std::size_t longest = 63;
+    const auto is_unfit = [](unsigned char c) { return c == '/' || c < ' ' || c == 0x7f; };
+    if (name.empty() || name.size() > longest || name.front() == '.' ||
+        std::ranges::any_of(name, is_unfit)) {
+        os::fail(EINVAL,
+                 fmt::format("a host's name has 1 to {} bytes, no '/' or control character, and "
+                             "no leading '.'; choose another for --node",
+                             longest));
+    }
+}
+
+} // namespace
+
+host_driver::host_driver(hca::host& hardware, std::string host_name)
+    : hca(hardware), name(std::move(host_name)),
+      guid(mellanox_guids + (guids_per_host * (static_cast<std::uint64_t>(hardware.id) + 1))),
+      pd_numbers({1U << 16, 4}, 16, 0), mpt_numbers(hw::mpt_table, 32, salt_of(hardware)),
+      cq_numbers(hw::cq_table, 24, salt_of(hardware)),
+      srq_numbers(hw::srq_table, std::countr_zero(hw::srq_table.entries), 0),
+      qp_numbers(hw::qp_table, 24, salt_of(hardware)) {}
+
+kernel::kernel(os::event_loop& events, std::filesystem::path hosts_folder,
+               std::function<void(process_id)> on_departure)
+    : loop(events), fabric(hca::fabric_memory::create()), engine(fabric, process_id::daemon, *this),
+      backings(engine), ring_ids({hca::max_rings, 1}, std::countr_zero(hca::max_rings), 0),
+      _hosts_folder(std::move(hosts_folder)), _on_departure(std::move(on_departure)),
+      _process_ids({memory::max_processes, 2}, std::countr_zero(memory::max_processes), 0) {}
+
+void kernel::ensure_host(const requests::ensure_host& wanted, const std::string& name) {
+    check_host_name(name);
+    if (const auto found = std::ranges::find(hosts, name, &host_driver::name);
+        found != hosts.end()) {
+        const hca::host& existing = found->hca;
+        if ((wanted.has_chip && wanted.chip != existing.chip) ||
+            (wanted.mtu_bytes != 0 && wanted.mtu_bytes != ib::mtu_bytes(existing.mtu))) {
+            os::fail(EEXIST,
+                     fmt::format("host '{}' is already on this fabric with --model {} --mtu {}; "
+                                 "name another with --node",
+                                 name, hw::name_of(existing.chip), ib::mtu_bytes(existing.mtu)));
+        }
+        return;
+    }
+    constexpr std::uint32_t cards_mtu = 4;
+    const std::uint32_t mtu =
+        wanted.mtu_bytes == ib::mtu_bytes(cards_mtu + 1) ? cards_mtu + 1 : cards_mtu;
+    hca::host& hardware = fabric.add_host(wanted.has_chip ? wanted.chip : hw::chip::arbel, mtu);
+    host_driver& added = hosts.emplace_back(hardware, "");
+    for (std::uint32_t number = 1; number <= hw::port_count; ++number) {
+        hardware.port_at(number).guids[0].set(added.guid + number);
+    }
+    subnet::bring_up(fabric.state(), hardware);
+    write_sysfs(_hosts_folder / name, added, name);
+    added.name = name; // only now: a host whose files could not be written must not be found
+}
+
+member& kernel::join(const requests::join& request, std::string command,
+                     std::vector<os::unique_fd> files) {
+    memory::way_set ways = request.ways;
+    if (files.size() != 2U + (ways.has(way::proc_mem) ? 1 : 0) + (request.has_watch ? 1 : 0)) {
+        os::fail(EINVAL);
+    }
+    // Whatever a peer cannot copy is left to the daemon, so the daemon must have a way itself.
+    const bool is_near =
+        request.pid_namespace != 0 && request.pid_namespace == memory::own_pid_namespace();
+    if (ways.has(way::process_vm)) {
+        ways.allow(way::process_vm, is_near ? memory::answers_by_pid(request.pid, request.canary)
+                                            : ways.has(way::proc_mem));
+    }
+
+    const auto id = static_cast<process_id>(_process_ids.take());
+    memory::process_slot& slot = engine.state.memory.process(id);
+    slot.ways.set(ways);
+    slot.pid.set(request.pid);
+    slot.pid_namespace.set(request.pid_namespace);
+    slot.canary.set(request.canary);
+    slot.chores = 0;
+    slot.generation.publish(slot.generation.get() + 1);
+
+    member& joined = members
+                         .emplace(id, member{id, slot, std::move(command), std::move(files[0]),
+                                             std::make_shared<os::unique_fd>(std::move(files[1]))})
+                         .first->second;
+    joined.on_exit = loop.watch(joined.pidfd.get(), [this, &joined] { leave(joined); });
+    if (ways.has(way::proc_mem)) {
+        joined.memory_file = std::move(files[2]);
+    }
+    if (request.has_watch) {
+        joined.watch.emplace(std::move(files.back()));
+        joined.on_unmap = loop.watch(joined.watch->file(), [&joined] { revoke_unmapped(joined); });
+    }
+    return joined;
+}
+
+void kernel::leave(member& process) {
+    if (std::exchange(process.has_left, true)) {
+        return;
+    }
+    process.on_exit.reset();
+    stop_watching(process);
+    // First, so that nothing runs the send queues that it left in mid-step.
+    for (auto& [id, opened] : process.contexts) {
+        begin_closing(opened, memory::region_state::revoked);
+    }
+    recover_from(process.id);
+    // Later, so that whoever noticed the departure can finish with its own records.
+    process.next_clean_up = loop.after({}, [this, &process] { clean_up(process, first_patience); });
+}
+
+void kernel::recover_from(process_id dead) {
+    engine.reach.pins().release_all_of(dead);
+    for (host_driver& host : hosts) {
+        if (host.cqs.empty()) { // then it has no QP either, and nothing of it can be held
+            continue;
+        }
+        const auto recover_each = [&](auto& objects, auto device_side) {
+            for (auto& [index, object] : objects) {
+                if (hca::recover(engine, host.hca, device_side(*object), dead)) {
+                    engine.notify(host.hca, device_side(*object));
+                }
+            }
+        };
+        recover_each(host.cqs, [](cq_object& cq) -> auto& { return cq.queue; });
+        recover_each(host.srqs, [](srq_object& srq) -> auto& { return srq.queue; });
+        recover_each(host.qps, [](qp_object& qp) -> auto& { return qp.pair; });
+        hca::release_atomic_words(host.hca, dead);
+    }
+}
+
+void kernel::clean_up(member& process, std::chrono::microseconds patience) {
+    try {
+        for (auto at = process.contexts.begin(); at != process.contexts.end();) {
+            if (at->second.closing) {
+                finish_closing(*this, at->second);
+                at = process.contexts.erase(at);
+            } else {
+                ++at;
+            }
+        }
+    } catch (const try_again&) {
+        process.next_clean_up = loop.after(
+            patience, [this, &process, patience] { clean_up(process, next_patience(patience)); });
+        return;
+    }
+    if (!process.has_left) {
+        return;
+    }
+    // An idle peer's mapping would keep the memory alive. But a process that has merely closed its
+    // sockets still lives in its adopted pages.
+    if (os::is_ready(process.pidfd.get(), POLLIN) || engine.reach.has_ended(process.id)) {
+        os::punch_hole(process.arena->get(), 0, lseek(process.arena->get(), 0, SEEK_END));
+    }
+    const process_id id = process.id;
+    process.slot.generation.publish(process.slot.generation.get() + 1);
+    backings.tell_of_retirement(process.memory_file_holders);
+    members.erase(id);
+    _process_ids.give_back(static_cast<std::uint32_t>(id));
+    _on_departure(id);
+}
+
+std::pair<context&, os::unique_fd> kernel::open_device(member& process, const std::string& host) {
+    const auto found = std::ranges::find(hosts, host, &host_driver::name);
+    if (found == hosts.end()) {
+        os::fail(ENODEV);
+    }
+    os::pipe_ends ends = os::make_pipe();
+    const context_id id{++_contexts_opened};
+    context& opened =
+        process.contexts.emplace(id, context{process, *found, id, std::move(ends.write)})
+            .first->second;
+    opened.until_closed = loop.watch(opened.device_file.get(), [this, &opened] {
+        begin_closing(opened, memory::region_state::closing);
+        clean_up(opened.process, first_patience);
+    });
+    return {opened, std::move(ends.read)};
+}
+
+bool kernel::close_if_unused(member& process, context_id id) {
+    if (const auto found = process.contexts.find(id); found != process.contexts.end()) {
+        if (!os::is_ready(found->second.device_file.get(), 0)) {
+            return false;
+        }
+        begin_closing(found->second, memory::region_state::closing);
+        finish_closing(*this, found->second);
+        process.contexts.erase(found);
+    }
+    return true;
+}
+
+os::unique_fd kernel::open_memory(process_id process, process_id holder) {
+    member& owner = find_object(members, process);
+    owner.memory_file_holders.insert(holder);
+    return owner.memory_file ? os::duplicate(owner.memory_file.get()) : os::unique_fd{};
+}
+
+memory::opened_backing kernel::open_backing(memory::backing_handle backing) {
+    return backings.open(backing, process_id::daemon);
+}
+
+void kernel::visit(hca::notice object) {
+    _appointments.erase(object);
+    if (static_cast<std::size_t>(object.host) >= hosts.size()) {
+        return;
+    }
+    host_driver& host = hosts[static_cast<std::size_t>(object.host)];
+    const auto attend_in = [&](auto& objects) -> hca::next_visit {
+        const auto found = objects.find(object.index);
+        return found == objects.end() || found->second->owner.closing
+                   ? std::nullopt
+                   : attend(*this, *found->second);
+    };
+    const hca::next_visit next = object.kind == hca::object_kind::qp   ? attend_in(host.qps)
+                                 : object.kind == hca::object_kind::cq ? attend_in(host.cqs)
+                                                                       : attend_in(host.srqs);
+    if (next) {
+        schedule(object, *next);
+    }
+}
+
+void kernel::schedule(hca::notice object, std::chrono::nanoseconds delay) {
+    const hca::clock::time_point time = hca::clock::now() + delay;
+    appointment& next = _appointments[object];
+    if (!next.timer || time < next.time) {
+        next = {time, loop.after(delay, [this, object] { visit(object); })};
+    }
+}
+
+} // namespace uhca::driver

@@ -1,0 +1,270 @@
+#include "driver/runtime/entries.h"
+
+#include "driver/runtime/device_file.h"
+#include "driver/trapped_uar.h"
+
+#include <pthread.h>
+
+namespace uhca::driver {
+
+struct pending_change {
+    session& membership;
+    memory::registry::suspension held;
+};
+
+namespace {
+
+// Never destroyed: exit handlers and other threads may use verbs to the last.
+struct process_state {
+    const memory::program_habits* habits = nullptr;
+    std::atomic<session*> membership = nullptr;
+    std::mutex joining;
+    // Held only briefly, and across fork.
+    std::mutex listing;
+    std::map<std::uint64_t, std::shared_ptr<device_file>> devices; // by inode, inherited ones too
+    std::vector<session*> ancestors;
+};
+
+process_state& process() {
+    static auto* const state = new process_state;
+    return *state;
+}
+
+// Turns an exception into errno. A cause in words goes to standard error, where libibverbs writes
+// too.
+template <typename Result, typename Action>
+Result guarded(Result failure, Action action) noexcept {
+    const int saved = errno;
+    int error = ENOMEM;
+    int cancellation = 0;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+    Result result = failure;
+    try {
+        result = action();
+        error = saved;
+    } catch (const std::system_error& refusal) {
+        error = refusal.code().value();
+        if (error == EPIPE) {
+            error = EIO; // what verbs expects of a device that is gone
+        } else if (const std::string cause = os::cause_of(refusal); !cause.empty()) {
+            dprintf(STDERR_FILENO, "uhca: %s\n", refusal.what());
+        }
+    } catch (const std::exception&) { // NOLINT(bugprone-empty-catch): ENOMEM
+    }
+    pthread_setcancelstate(cancellation, nullptr);
+    errno = error;
+    return result;
+}
+
+// For work on the side of a call whose own errno must stand.
+template <typename Action>
+void quietly(Action action) noexcept {
+    const int saved = errno;
+    guarded(false, [&] {
+        action();
+        return true;
+    });
+    errno = saved;
+}
+
+std::shared_ptr<device_file> find_device(int fd) noexcept {
+    const int saved = errno;
+    const std::uint64_t inode = os::pipe_inode(fd);
+    errno = saved;
+    if (inode == 0) {
+        return nullptr;
+    }
+    const std::scoped_lock lock{process().listing};
+    const auto found = process().devices.find(inode);
+    return found == process().devices.end() ? nullptr : found->second;
+}
+
+template <typename Result, typename Action>
+std::optional<Result> on_device(int fd, Result failure, Action action) noexcept {
+    const std::shared_ptr<device_file> device = find_device(fd);
+    if (device == nullptr) {
+        return std::nullopt;
+    }
+    return guarded(failure, [&] {
+        if (!device->belongs_to(process().membership)) {
+            os::fail(EACCES);
+        }
+        return action(*device);
+    });
+}
+
+int open_device(const char* fabric, const char* host, int flags) noexcept {
+    return guarded(-1, [&] {
+        process_state& state = process();
+        {
+            const std::scoped_lock lock{state.joining};
+            if (state.membership == nullptr) {
+                state.membership = new session{fabric, *state.habits};
+            }
+        }
+        session& membership = *state.membership;
+        auto opened = membership.ask(requests::open_device{}, bytes_of(host));
+        auto device = std::make_shared<device_file>(membership, opened.reply);
+        if ((flags & O_CLOEXEC) == 0) {
+            fcntl(opened.file.get(), F_SETFD, 0);
+        }
+        const std::scoped_lock lock{state.listing};
+        state.devices[os::pipe_inode(opened.file.get())] = std::move(device);
+        return opened.file.release();
+    });
+}
+
+bool is_device(int fd) noexcept {
+    return find_device(fd) != nullptr;
+}
+
+std::optional<ssize_t> write_command(int fd, const void* bytes, std::size_t size) noexcept {
+    return on_device(fd, ssize_t{-1}, [&](device_file& device) {
+        device.write({static_cast<const std::byte*>(bytes), size});
+        return static_cast<ssize_t>(size);
+    });
+}
+
+std::optional<int> control(int fd, unsigned long request, void* argument) noexcept {
+    if (request != hw::model_link_ioctl) {
+        return std::nullopt;
+    }
+    return on_device(fd, -1, [&](device_file& device) {
+        device.link(*static_cast<hw::model_link*>(argument));
+        return 0;
+    });
+}
+
+std::optional<void*> map(int fd, std::size_t length, off_t offset) noexcept {
+    return on_device(fd, MAP_FAILED,
+                     [&](device_file& device) { return device.map_uar(length, offset); });
+}
+
+// Also finds the devices whose descriptors were closed past the wrapper.
+void closed() noexcept {
+    quietly([] {
+        process_state& state = process();
+        const auto devices = [&state] {
+            const std::scoped_lock lock{state.listing};
+            return state.devices;
+        }();
+        for (const auto& [inode, device] : devices) {
+            if (device->belongs_to(state.membership) && device->close()) {
+                const std::scoped_lock lock{state.listing};
+                state.devices.erase(inode);
+            }
+        }
+    });
+}
+
+pending_change* begin_change(os::range pages, memory::change kind) noexcept {
+    if (kind == memory::change::unmap) {
+        forget_trapped_uar(os::pointer_to(pages.begin), pages.size());
+    }
+    pending_change* change = nullptr;
+    quietly([&] {
+        if (session* membership = process().membership;
+            membership != nullptr && membership->regions().concerns(pages)) {
+            change =
+                new pending_change{*membership, membership->regions().begin_change(pages, kind)};
+        }
+    });
+    return change;
+}
+
+void end_change(pending_change* change, os::range unmapped) noexcept {
+    const std::unique_ptr<pending_change> ended{change};
+    quietly([&] { ended->membership.regions().end_change(ended->held, unmapped); });
+}
+
+os::range segment_at(std::uint64_t address) noexcept {
+    os::range pages{address, address};
+    quietly([&] {
+        const memory::address_map map;
+        const auto above = map.overlapping({address, ~0ULL});
+        for (const memory::mapping& part : above) {
+            if (part.shared && part.inode == above.front().inode &&
+                part.offset == part.pages.begin - address) {
+                pages.end = part.pages.end;
+            }
+        }
+    });
+    return pages;
+}
+
+void* remap_in_pieces(const memory::remap_request& request) noexcept {
+    return guarded(MAP_FAILED,
+                   [&]() -> void* { return os::pointer_to(memory::remap_in_pieces(request)); });
+}
+
+bool make_anonymous(os::range pages, bool keep_contents) noexcept {
+    bool changed = false;
+    quietly([&] { changed = memory::make_anonymous(pages, keep_contents); });
+    return changed;
+}
+
+void make_way_for_userfaultfd() noexcept {
+    if (session* membership = process().membership) {
+        quietly([membership] { membership->tell(requests::stop_watching{}); });
+    }
+}
+
+void before_fork() noexcept {
+    process_state& state = process();
+    state.joining.lock();
+    if (session* membership = state.membership) {
+        quietly([&] {
+            membership->regions().before_fork();
+            state.ancestors.reserve(state.ancestors.size() + 1);
+        });
+    }
+    state.listing.lock();
+}
+
+void after_fork_in_parent() noexcept {
+    process_state& state = process();
+    state.listing.unlock();
+    if (session* membership = state.membership) {
+        quietly([membership] { membership->regions().after_fork_in_parent(); });
+    }
+    state.joining.unlock();
+}
+
+void after_fork_in_child() noexcept {
+    process_state& state = process();
+    if (session* inherited = state.membership.exchange(nullptr)) {
+        quietly([&] {
+            inherited->abandon();
+            state.ancestors.push_back(inherited); // inherited contexts still point to it
+        });
+    }
+    state.listing.unlock();
+    state.joining.unlock();
+}
+
+} // namespace
+} // namespace uhca::driver
+
+// Called once, by the preload.
+extern "C" [[gnu::visibility("default")]] const uhca::driver::runtime_entries*
+uhca_runtime_entries(const uhca::memory::program_habits* habits) {
+    using namespace uhca::driver;
+    static constexpr runtime_entries entries{open_device,
+                                             is_device,
+                                             write_command,
+                                             control,
+                                             map,
+                                             closed,
+                                             begin_change,
+                                             end_change,
+                                             segment_at,
+                                             remap_in_pieces,
+                                             make_anonymous,
+                                             make_way_for_userfaultfd,
+                                             before_fork,
+                                             after_fork_in_parent,
+                                             after_fork_in_child};
+    process().habits = habits;
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+    return &entries;
+}

@@ -1,0 +1,46 @@
+// What the preload calls in the runtime. Nothing here throws; a failure is reported through errno.
+#pragma once
+
+#include "memory/program.h"
+#include "memory/scars.h"
+
+#include <optional>
+#include <sys/types.h>
+
+namespace uhca::driver {
+
+struct pending_change;
+
+struct runtime_entries {
+    int (*open_device)(const char* fabric, const char* host, int flags) noexcept;
+    bool (*is_device)(int fd) noexcept;
+
+    // A device's descriptor is a pipe's read end, on which the kernel refuses all three. The
+    // wrappers call these only then, so they need not track descriptors. Empty: not a device.
+    std::optional<ssize_t> (*write)(int fd, const void* bytes, std::size_t size) noexcept;
+    std::optional<int> (*ioctl)(int fd, unsigned long request, void* argument) noexcept;
+    std::optional<void*> (*map)(int fd, std::size_t length, off_t offset) noexcept;
+
+    // After a device's descriptor has been closed.
+    void (*closed)() noexcept;
+
+    // Around a call that changes mappings. Null if it touches no registered page.
+    pending_change* (*begin_change)(os::range pages, memory::change kind) noexcept;
+    void (*end_change)(pending_change* change, os::range unmapped) noexcept;
+    // The pages of the System V segment that is attached there.
+    os::range (*segment_at)(std::uint64_t address) noexcept;
+    // See memory/scars.h.
+    void* (*remap_in_pieces)(const memory::remap_request& request) noexcept;
+    bool (*make_anonymous)(os::range pages, bool keep_contents) noexcept;
+    void (*make_way_for_userfaultfd)() noexcept;
+
+    // For the ways of forking that run no pthread_atfork handlers.
+    void (*before_fork)() noexcept;
+    void (*after_fork_in_parent)() noexcept;
+    void (*after_fork_in_child)() noexcept;
+};
+
+using runtime_start = const runtime_entries* (*)(const memory::program_habits* habits);
+inline constexpr const char* runtime_start_symbol = "uhca_runtime_entries";
+
+} // namespace uhca::driver

@@ -1,0 +1,100 @@
+#include "fabric/status.h"
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+namespace uhca::fabric {
+namespace {
+
+using json = nlohmann::ordered_json;
+using memory::reason;
+
+json describe_host(const driver::host_driver& host) {
+    json ports = json::array();
+    for (std::uint32_t number = 1; number <= hw::port_count; ++number) {
+        const hca::port& port = host.hca.port_at(number);
+        ports.push_back({{"port", number},
+                         {"lid", static_cast<unsigned>(port.lid.get())},
+                         {"state", port.active.get() ? "active" : "init"}});
+    }
+    return {{"name", host.name},
+            {"model", hw::name_of(host.hca.chip)},
+            {"mtu", ib::mtu_bytes(host.hca.mtu)},
+            {"guid", fmt::format("0x{:016x}", host.guid)},
+            {"ports", ports}};
+}
+
+json describe_region(const driver::region_object& region, memory::way_set ways) {
+    const memory::placement& where = region.where;
+    const bool by_pid = ways.has(memory::way::process_vm);
+    const bool is_revoked = region.entry.state() == memory::region_state::revoked;
+    std::string way = by_pid ? "process_vm" : "proc_mem";
+    std::string why{memory::explain(where.why)};
+    if (is_revoked) {
+        way = "revoked";
+        why = "its memory has been unmapped";
+    } else if (!where.mapped.empty()) {
+        way = where.why == reason::adopted ? "adopted" : "shared";
+        if (where.mapped != region.bytes) {
+            why += fmt::format("; the other {} bytes are copied through the kernel",
+                               region.bytes.size() - where.mapped.size());
+        }
+    } else if (!by_pid) {
+        why += "; process_vm_writev is refused or ruled out";
+    }
+    return {{"key", region.handle},
+            {"address", region.bytes.begin},
+            {"length", region.bytes.size()},
+            {"queue", region.queues != 0 || where.why == reason::queue_memory},
+            {"way", way},
+            {"mapped_bytes", is_revoked ? 0 : where.mapped.size()},
+            {"why", why}};
+}
+
+json describe_context(const driver::context& opened) {
+    constexpr std::array services{"RC", "UC", "RD", "UD"};
+    constexpr std::array states{"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
+    json qps = json::array();
+    for (const auto& [number, qp] : opened.qps) {
+        qps.push_back({{"qpn", number},
+                       {"type", services.at(static_cast<std::size_t>(qp.setup.service))},
+                       {"state", states.at(driver::verbs_state(qp.pair.state()))}});
+    }
+    json regions = json::array();
+    for (const auto& [key, region] : opened.regions) {
+        regions.push_back(describe_region(region, opened.process.slot.ways.get()));
+    }
+    return {{"host", opened.host.name},   {"provider", opened.provider_linked ? "uhca" : "other"},
+            {"pds", opened.pds.size()},   {"cqs", opened.cqs.size()},
+            {"srqs", opened.srqs.size()}, {"qps", qps},
+            {"regions", regions}};
+}
+
+} // namespace
+
+std::string describe(const driver::kernel& core, const std::filesystem::path& folder,
+                     bool persistent) {
+    json hosts = json::array();
+    for (const driver::host_driver& host : core.hosts) {
+        hosts.push_back(describe_host(host));
+    }
+    json processes = json::array();
+    for (const auto& [id, process] : core.members) {
+        json contexts = json::array();
+        for (const auto& [number, opened] : process.contexts) {
+            contexts.push_back(describe_context(opened));
+        }
+        processes.push_back({{"id", static_cast<unsigned>(id)},
+                             {"pid", process.slot.pid.get()},
+                             {"command", process.command},
+                             {"contexts", contexts}});
+    }
+    const json fabric{{"folder", folder.native()},
+                      {"daemon_pid", getpid()},
+                      {"persistent", persistent},
+                      {"hosts", hosts},
+                      {"processes", processes}};
+    return fabric.dump(2, ' ', false, json::error_handler_t::replace);
+}
+
+} // namespace uhca::fabric

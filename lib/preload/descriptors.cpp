@@ -1,0 +1,97 @@
+// The calls that can meet an open device, and the one socket that would find a kernel's devices.
+
+#include "preload/device_status.h"
+#include "preload/wrapper.h"
+
+#include <cerrno>
+#include <cstdarg>
+#include <linux/netlink.h>
+#include <linux/userfaultfd.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+using namespace uhca::preload;
+
+namespace {
+
+template <typename Status>
+int after_fstat(int result, int fd, Status* status) {
+    if (result == 0 && S_ISFIFO(status->st_mode) && runtime() != nullptr &&
+        runtime()->is_device(fd)) {
+        show_as_device(*status);
+    }
+    return result;
+}
+
+} // namespace
+
+// NOLINTBEGIN: the names and signatures are libc's.
+
+UHCA_WRAPPER ssize_t write(int fd, const void* bytes, size_t size) {
+    const ssize_t result = UHCA_NEXT(write)(fd, bytes, size);
+    if (result < 0 && errno == EBADF && runtime() != nullptr) {
+        return runtime()->write(fd, bytes, size).value_or(result);
+    }
+    return result;
+}
+
+UHCA_WRAPPER int ioctl(int fd, unsigned long request, ...) {
+    va_list rest;
+    va_start(rest, request);
+    void* argument = va_arg(rest, void*);
+    va_end(rest);
+    if (static_cast<unsigned>(request) == static_cast<unsigned>(UFFDIO_API) &&
+        !habits.uses_userfaultfd.exchange(true) && runtime() != nullptr) {
+        runtime()->make_way_for_userfaultfd();
+    }
+    // The program is about to handle these pages' faults itself, and expects anonymous memory.
+    if (static_cast<unsigned>(request) == static_cast<unsigned>(UFFDIO_REGISTER) &&
+        runtime() != nullptr && argument != nullptr) {
+        const uffdio_range wanted = static_cast<const uffdio_register*>(argument)->range;
+        if (auto* change = runtime()->begin_change({wanted.start, wanted.start + wanted.len},
+                                                   uhca::memory::change::rework)) {
+            runtime()->end_change(change, {});
+        }
+    }
+    const int result = UHCA_NEXT(ioctl)(fd, request, argument);
+    if (result < 0 && errno == ENOTTY && runtime() != nullptr) {
+        return runtime()->ioctl(fd, request, argument).value_or(result);
+    }
+    return result;
+}
+
+UHCA_WRAPPER int close(int fd) {
+    const bool is_device = runtime() != nullptr && runtime()->is_device(fd);
+    const int result = UHCA_NEXT(close)(fd);
+    if (is_device) {
+        runtime()->closed();
+    }
+    return result;
+}
+
+UHCA_WRAPPER int fstat(int fd, struct stat* status) {
+    return after_fstat(UHCA_NEXT(fstat)(fd, status), fd, status);
+}
+
+UHCA_WRAPPER int fstat64(int fd, struct stat64* status) {
+    return after_fstat(UHCA_NEXT(fstat64)(fd, status), fd, status);
+}
+
+UHCA_WRAPPER int __fxstat(int, int fd, struct stat* status) {
+    return fstat(fd, status);
+}
+
+UHCA_WRAPPER int __fxstat64(int, int fd, struct stat64* status) {
+    return fstat64(fd, status);
+}
+
+// libibverbs looks in sysfs only where this fails.
+UHCA_WRAPPER int socket(int domain, int type, int protocol) {
+    if (domain == AF_NETLINK && protocol == NETLINK_RDMA) {
+        errno = EPROTONOSUPPORT;
+        return -1;
+    }
+    return UHCA_NEXT(socket)(domain, type, protocol);
+}
+
+// NOLINTEND

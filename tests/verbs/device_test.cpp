@@ -92,8 +92,8 @@ TEST_F(hca_device, refuses_what_it_does_not_advertise_as_unsupported) {
     EXPECT_TRUE(unsupported(ibv_create_wq(hca.context(), &work_queue)));
     EXPECT_TRUE(unsupported(ibv_alloc_null_mr(hca.pd())));
     EXPECT_TRUE(unsupported(ibv_alloc_mw(hca.pd(), IBV_MW_TYPE_2)));
-    EXPECT_TRUE(unsupported(
-        ibv_reg_mr(hca.pd(), sender.memory.bytes().data(), page_bytes, IBV_ACCESS_ON_DEMAND)));
+    EXPECT_TRUE(unsupported(ibv_reg_mr(hca.pd(), sender.memory.bytes().data(), page_bytes,
+                                       unsigned{IBV_ACCESS_ON_DEMAND})));
     ibv_ece options{};
     EXPECT_EQ(ibv_query_ece(sender.qp.get(), &options), EOPNOTSUPP);
 }

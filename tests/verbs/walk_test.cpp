@@ -265,17 +265,18 @@ private:
 
     void check_completions() {
         std::vector<outcome> found;
+        std::vector<outcome> receives;
         EXPECT_TRUE(wait_until([&] {
-            std::ranges::transform(cq().take(qp().number()), std::back_inserter(found), outcome_of);
-            return found.size() >= _due.size();
+            for (const ibv_wc& done : cq().take(qp().number())) {
+                (done.wr_id < first_receive_id ? found : receives).push_back(outcome_of(done));
+            }
+            return found.size() + receives.size() >= _due.size();
         }));
-        std::ranges::sort(_due, {}, &outcome::id);
+        found.insert(found.end(), receives.begin(), receives.end());
         if (_link.shared_cq) {
             std::ranges::sort(found, {}, &outcome::id); // threads may have swapped them
-        } else {
-            std::ranges::stable_partition(
-                found, [](const outcome& done) { return done.id < first_receive_id; });
         }
+        std::ranges::sort(_due, {}, &outcome::id);
         EXPECT_EQ(found, _due);
     }
 

@@ -83,7 +83,7 @@ void queue_pair::link_rings() const {
                                hw::next_segment::receive_link(!arbel));
         if (arbel) {
             wqe.link_size.store(hw::next_segment::next_units(1 + rq.max_sges));
-            rq.ring.end_all_lists(slot, rq.max_sges);
+            rq.ring.end_all_lists(slot);
         }
     }
     for (std::uint32_t slot = 0; arbel && slot < sq.ring.depth(); ++slot) {

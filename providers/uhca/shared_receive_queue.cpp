@@ -13,7 +13,7 @@ shared_receive_queue::shared_receive_queue(protection_domain& owner, const hw::q
       counter(owner.device.take_record(hw::record_type::srq)), lock(owner.queue_callers()),
       slots(shape.depth), last_posted(ring.last()) {
     for (std::uint32_t slot = 0; slot < ring.depth(); ++slot) {
-        ring.end_all_lists(slot, ring.stride() / hw::wqe_unit - 1);
+        ring.end_all_lists(slot);
         if (slot != 0) {
             append(slot);
         }

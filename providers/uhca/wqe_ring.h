@@ -42,9 +42,9 @@ public:
     }
 
     // Marks every data segment of a receive WQE as the end of its list.
-    void end_all_lists(std::uint32_t slot, std::uint32_t sges) const {
+    void end_all_lists(std::uint32_t slot) const {
         auto* const segments = reinterpret_cast<hw::data_segment*>(&at(slot) + 1);
-        for (std::uint32_t index = 0; index < sges; ++index) {
+        for (std::uint32_t index = 0; index < stride() / hw::wqe_unit - 1; ++index) {
             segments[index] = end_of_list;
         }
     }

@@ -1,7 +1,3 @@
-if(NOT TARGET uhca_folder)
-  return()
-endif()
-
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 

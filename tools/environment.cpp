@@ -37,17 +37,12 @@ std::vector<std::string> entries_of(const char* name, const char* separators) {
     return entries;
 }
 
-struct sorted_list {
-    std::vector<std::string> others;
-    bool had_ours;
-};
-
 // Goes by the file's name, so that another installation's copy gives way to ours.
-sorted_list sort_out(const file_list& list) {
+std::vector<std::string> all_but_ours(const file_list& list) {
     auto entries = entries_of(list.name, list.separators);
-    const auto removed = std::erase_if(
+    std::erase_if(
         entries, [&](const std::string& entry) { return fs::path{entry}.filename() == list.ours; });
-    return {std::move(entries), removed != 0};
+    return entries;
 }
 
 std::string joined(const std::vector<std::string>& entries) {
@@ -92,8 +87,7 @@ std::string inherited_host() {
 }
 
 provider inherited_provider() {
-    const bool under_stock = sort_out(preloads).had_ours && !sort_out(drivers).had_ours;
-    return under_stock ? provider::stock : provider::uhca;
+    return value_of(names::provider_variable) == "stock" ? provider::stock : provider::uhca;
 }
 
 variables loader_variables(provider chosen) {
@@ -101,7 +95,7 @@ variables loader_variables(provider chosen) {
     variables result;
 
     // Ours goes last: librspreload, for one, must see a call before we do.
-    auto preloaded = sort_out(preloads).others;
+    auto preloaded = all_but_ours(preloads);
     if (libraries.native().find(' ') == std::string::npos) {
         preloaded.push_back(libraries / preloads.ours);
     } else {
@@ -112,11 +106,12 @@ variables loader_variables(provider chosen) {
     result.push_back({preloads.name, joined(preloaded)});
 
     // Ours goes first: the first provider that knows a device gets it.
-    auto providers = sort_out(drivers).others;
+    auto providers = all_but_ours(drivers);
     if (chosen == provider::uhca) {
         providers.insert(providers.begin(), libraries / drivers.ours);
     }
     result.push_back({drivers.name, joined(providers)});
+    result.push_back({names::provider_variable, chosen == provider::stock ? "stock" : ""});
 
     // A program built with AddressSanitizer otherwise refuses to start behind any preload.
     result.push_back(including("ASAN_OPTIONS", "verify_asan_link_order=0"));

@@ -161,8 +161,12 @@ private:
 int main(int argc, char** argv) {
     try {
         return uhca::tool::parser{}.obey({argv, argv + argc});
+    } catch (const std::system_error& error) {
+        // The daemon's refusals end in "; remedy", to which the name of an errno adds nothing.
+        const std::string cause = uhca::os::cause_of(error);
+        uhca::tool::complain(cause.find("; ") != std::string::npos ? cause : error.what());
     } catch (const std::exception& error) {
         uhca::tool::complain(error.what());
-        return uhca::tool::failure_status;
     }
+    return uhca::tool::failure_status;
 }

@@ -2,6 +2,7 @@
 
 #include "fabric/daemon.h"
 #include "fabric/folder.h"
+#include "os/message_socket.h"
 #include "os/names.h"
 
 #include <array>
@@ -127,15 +128,17 @@ void spawn_daemon(const folder& home, const os::unique_fd& listener) {
     TEMP_FAILURE_RETRY(waitpid(child, nullptr, 0)); // it forks and exits
 }
 
-// Under the lock. False if the folder has been removed meanwhile.
-bool start(const folder& home) {
+// Under the lock. Returns a connection that says nothing, but keeps the daemon from ending when a
+// quicker rival has come and gone. Empty if the folder has been removed meanwhile.
+os::unique_fd start(const folder& home) {
     const os::unique_fd listener = home.prepare();
     if (!listener) {
-        return false;
+        return {};
     }
     try {
+        os::unique_fd first = os::connect_in(home.fd(), names::socket);
         spawn_daemon(home, listener);
-        return true;
+        return first;
     } catch (...) {
         home.clean();
         throw;
@@ -175,7 +178,7 @@ void start_and_ask(const fs::path& path, const requests& make) {
                     "the limits that 'ulimit -a' shows",
                     home->path().parent_path().string()));
             }
-            if (start(*home)) {
+            if (const os::unique_fd first = start(*home)) {
                 ++starts;
                 daemon = connect_to(*home);
             }

@@ -11,6 +11,8 @@ inline constexpr const char* host_variable = "UHCA_NODE";
 inline constexpr const char* ways_variable = "UHCA_WAYS";
 // "trap" makes our provider ring through the UAR page, as it does on a card.
 inline constexpr const char* doorbell_variable = "UHCA_DOORBELL";
+// "stock" makes our provider decline the device, even in a program that links it.
+inline constexpr const char* provider_variable = "UHCA_PROVIDER";
 
 // In a fabric's folder.
 inline constexpr const char* socket = "socket";

@@ -105,7 +105,8 @@ public:
         ASSERT_NE(mkdtemp(name.data()), nullptr);
         scratch = fs::canonical(name);
         use_folder(scratch / "fabric");
-        for (const char* variable : {names::host_variable, "LD_PRELOAD", "RDMAV_DRIVERS"}) {
+        for (const char* variable :
+             {names::host_variable, names::provider_variable, "LD_PRELOAD", "RDMAV_DRIVERS"}) {
             unsetenv(variable);
         }
     }

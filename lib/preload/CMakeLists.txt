@@ -1,4 +1,5 @@
-add_library(uhca_preload MODULE descriptors.cpp mappings.cpp paths.cpp processes.cpp runtime.cpp)
+add_library(uhca_preload MODULE descriptors.cpp mappings.cpp paths.cpp processes.cpp runtime.cpp
+                                signals.cpp)
 set_target_properties(uhca_preload PROPERTIES OUTPUT_NAME uhca-preload UHCA_UNSANITIZED ON
                                               LINKER_LANGUAGE C)
 target_include_directories(uhca_preload PRIVATE ${PROJECT_SOURCE_DIR}/lib)

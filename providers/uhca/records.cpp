@@ -21,8 +21,13 @@ constexpr std::uint32_t slot_for_turn(std::uint32_t turn) {
 record_table::record_table(const device_link& link, std::uint32_t area_bytes)
     : _link(link), _page_count(area_bytes / hw::record_page_bytes) {}
 
+// Queues that the program has not destroyed live until the device file is closed, which comes
+// later. Like their buffers, the pages of their records must never be reused.
 record_table::~record_table() {
     for (const group* records : {&_low, &_high}) {
+        if (records->free.size() != records->pages.size() * hw::records_per_page) {
+            continue;
+        }
         for (std::byte* page : records->pages) {
             _link.release(page, page_bytes());
         }

@@ -7,5 +7,16 @@ target_link_libraries(provider_test_support PUBLIC uhca_test_support uhca_hw uhc
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   add_executable(provider_card_tests card_test.cpp mock_card.cpp referee_test.cpp trap_test.cpp)
   target_link_libraries(provider_card_tests PRIVATE provider_test_support uhca_trap fmt::fmt)
-  uhca_add_test(NAME provider.card COMMAND provider_card_tests NO_FABRIC)
+  uhca_add_test(NAME provider_card COMMAND provider_card_tests NO_FABRIC)
 endif()
+
+add_executable(provider_tests loading_test.cpp model_test.cpp)
+target_link_libraries(provider_tests PRIVATE provider_test_support)
+target_compile_definitions(provider_tests PRIVATE EXAMPLE_PROGRAM="$<TARGET_FILE:completion_ports>")
+add_dependencies(provider_tests completion_ports)
+
+set(for_any_provider Loading.*:Doorbells.*:Signals.*)
+uhca_add_test(NAME provider_loading COMMAND provider_tests --gtest_filter=${for_any_provider}
+              MATRIX chip provider ALWAYS trap stock)
+uhca_add_test(NAME provider_extensions COMMAND provider_tests --gtest_filter=-${for_any_provider}
+              MATRIX chip doorbell ALWAYS trap)

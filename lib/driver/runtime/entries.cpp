@@ -263,7 +263,9 @@ uhca_runtime_entries(const uhca::memory::program_habits* habits) {
                                              make_way_for_userfaultfd,
                                              before_fork,
                                              after_fork_in_parent,
-                                             after_fork_in_child};
+                                             after_fork_in_child,
+                                             traps_doorbells,
+                                             exchange_fault_action};
     process().habits = habits;
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
     return &entries;

@@ -4,6 +4,7 @@
 #include "memory/program.h"
 #include "memory/scars.h"
 
+#include <csignal>
 #include <optional>
 #include <sys/types.h>
 
@@ -38,6 +39,11 @@ struct runtime_entries {
     void (*before_fork)() noexcept;
     void (*after_fork_in_parent)() noexcept;
     void (*after_fork_in_child)() noexcept;
+
+    // See driver/trapped_uar.h.
+    bool (*traps_doorbells)() noexcept;
+    void (*exchange_fault_action)(const struct sigaction* wanted,
+                                  struct sigaction* previous) noexcept;
 };
 
 using runtime_start = const runtime_entries* (*)(const memory::program_habits* habits);

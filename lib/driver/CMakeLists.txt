@@ -14,7 +14,8 @@ target_link_libraries(uhca_kernel PUBLIC uhca_client uhca_event_loop uhca_subnet
 
 # The half that runs in the program, where the preload loads it.
 include(trap.cmake)
-add_library(uhca_runtime MODULE runtime/device_file.cpp runtime/entries.cpp runtime/session.cpp)
+add_library(uhca_runtime MODULE runtime/device_file.cpp runtime/entries.cpp
+                                runtime/extended_commands.cpp runtime/session.cpp)
 set_target_properties(uhca_runtime PROPERTIES OUTPUT_NAME uhca-runtime)
 target_link_libraries(uhca_runtime PRIVATE uhca_client uhca_trap)
 uhca_self_contained(uhca_runtime)

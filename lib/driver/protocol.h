@@ -146,6 +146,7 @@ struct command : request<request_kind::command> {
     memory::placement where;
     std::array<memory::location, 2> record_pages;
     std::uint64_t channel_inode;
+    bool blocks_own_multicast; // all that an extended CREATE_QP can add to the plain one
 };
 
 // One copy of the device's descriptor has been closed. The reply says whether it was the last.

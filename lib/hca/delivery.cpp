@@ -17,6 +17,11 @@ const multicast_group* find_group(const host& on, const envelope& headers) {
     return found == used.end() ? nullptr : &*found;
 }
 
+bool refuses_as_its_own(const device& dev, host& on, std::uint32_t qpn, const envelope& headers) {
+    return qpn == headers.source_qpn && on.qp_at(qpn).blocks_own_multicast &&
+           dev.state.lid_owners[static_cast<std::size_t>(headers.slid)].observe().host == on.id;
+}
+
 [[gnu::noinline]] outcome deliver_to_group(device& dev, const request& outgoing,
                                            send_progress& progress) {
     const envelope& headers = outgoing.headers;
@@ -37,7 +42,7 @@ const multicast_group* find_group(const host& on, const envelope& headers) {
         const multicast_group* group = find_group(*on, headers);
         for (; group != nullptr && position / positions_per_host == index; ++position) {
             const std::uint32_t qpn = group->members[position % positions_per_host].get();
-            if (qpn == 0) {
+            if (qpn == 0 || refuses_as_its_own(dev, *on, qpn, headers)) {
                 continue;
             }
             const std::uint32_t port =

@@ -106,6 +106,7 @@ struct alignas(line_pair) qp {
     cell<std::uint32_t> number; // 0 while the entry is free
     cell<process_id> owner;
     cell<std::uint32_t> events;
+    bool blocks_own_multicast;
 
     alignas(line_pair) send_queue sq;
 

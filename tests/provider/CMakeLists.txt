@@ -20,3 +20,6 @@ uhca_add_test(NAME provider_loading COMMAND provider_tests --gtest_filter=${for_
               MATRIX chip provider ALWAYS trap stock)
 uhca_add_test(NAME provider_extensions COMMAND provider_tests --gtest_filter=-${for_any_provider}
               MATRIX chip doorbell ALWAYS trap)
+
+uhca_add_test(NAME pyverbs COMMAND /usr/bin/python3 ${CMAKE_CURRENT_SOURCE_DIR}/pyverbs_suite.py
+              LABELS programs MATRIX chip ways doorbell)

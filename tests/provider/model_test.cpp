@@ -362,6 +362,37 @@ TEST(ExtendedQp, CreationRefusesWhatTheCardLacks) {
     EXPECT_EQ(error(IBV_QPT_RC, pd | IBV_QP_INIT_ATTR_MAX_TSO_HEADER, 0), EOPNOTSUPP);
 }
 
+TEST(ExtendedQp, MayBlockItsOwnMulticast) {
+    const device hca;
+    const endpoint other{hca, {.type = IBV_QPT_UD}};
+    const completion_queue received{hca};
+    ibv_qp_init_attr_ex wanted{.send_cq = other.cq.get(),
+                               .recv_cq = received.get(),
+                               .cap = {1, 1, 1, 1, 0},
+                               .qp_type = IBV_QPT_UD,
+                               .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS,
+                               .pd = hca.pd(),
+                               .create_flags = IBV_QP_CREATE_BLOCK_SELF_MCAST_LB};
+    const queue_pair blocking{own(ibv_create_qp_ex(hca.context(), &wanted)), wanted.cap};
+    ibv_ah_attr group{
+        .grh = {.dgid = {{0xff, 0x12}}}, .dlid = 0xc001, .is_global = 1, .port_num = 1};
+    const owned<ibv_ah> ah = own(ibv_create_ah(hca.pd(), &group));
+    for (const queue_pair* member : {&blocking, &other.qp}) {
+        member->connect({});
+        member->receive({other.memory.whole()});
+        ASSERT_EQ(ibv_attach_mcast(member->get(), &group.grh.dgid, group.dlid), 0);
+    }
+
+    const request to_all{.to = {ah.get(), 0xffffff}, .flags = 0};
+    blocking.post(to_all);
+    EXPECT_EQ(other.cq.next().src_qp, blocking.number());
+    other.qp.post(to_all);
+    EXPECT_EQ(received.next().src_qp, other.qp.number());
+    for (const queue_pair* member : {&blocking, &other.qp}) {
+        EXPECT_EQ(ibv_detach_mcast(member->get(), &group.grh.dgid, group.dlid), 0);
+    }
+}
+
 struct thread_domain {
     explicit thread_domain(const device& hca) {
         ibv_td_init_attr attributes{};

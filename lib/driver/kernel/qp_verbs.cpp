@@ -203,6 +203,7 @@ void create_qp(verbs_call& call) {
     pair.rq.shape = shape.rq;
     pair.rq.buffer = buffer.start;
     pair.rq.record = record;
+    pair.blocks_own_multicast = call.found_by_caller.blocks_own_multicast;
     pair.owner.set(opened.process.id);
     pair.number.publish(number);
     append(call.response,

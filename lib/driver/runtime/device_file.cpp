@@ -84,9 +84,9 @@ device_file::device_file(session& membership, requests::opened_device opened)
 void device_file::write(std::span<const std::byte> command) {
     reader in{command};
     const auto header = in.take<ib_uverbs_cmd_hdr>();
-    // As in Linux's mthca before the extended commands; libibverbs then uses the plain ones.
     if ((header.command & IB_USER_VERBS_CMD_FLAG_EXTENDED) != 0) {
-        os::fail(EOPNOTSUPP);
+        write_extended(header, in);
+        return;
     }
     constexpr std::size_t word = 4;
     if (header.in_words * word != command.size()) {

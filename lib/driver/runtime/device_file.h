@@ -43,6 +43,9 @@ private:
     };
     using response = answer<requests::nothing>;
 
+    void write_extended(ib_uverbs_cmd_hdr header, reader in);
+    [[nodiscard]] response run_extended(std::uint32_t number, reader core,
+                                        std::span<const std::byte> driver_data);
     [[nodiscard]] response run(requests::command request, std::span<const std::byte> body);
     [[nodiscard]] response register_memory(requests::command request,
                                            std::span<const std::byte> body, registration wanted,

@@ -1,9 +1,14 @@
 #!/usr/bin/env bash
-# Installs missing packages and builds build/bin/uhca, which works in place.
+# build.sh [--pool]
+# Installs missing packages and builds build/bin/uhca, which works in place. --pool adds the buffer
+# pool library, and with it DPDK.
 
 # shellcheck source=scripts/common.sh
 source "$(dirname -- "$0")/common.sh"
 
-(($# == 0)) || die "there are no options; run it without '$1'"
-install_missing build
-build build -DUHCA_TESTS=OFF
+case $* in
+'') pool=OFF && install_missing build ;;
+--pool) pool=ON && install_missing build pool ;;
+*) die "unknown option '$*'; the only one is --pool" ;;
+esac
+build build -DUHCA_TESTS=OFF -DUHCA_FLOORS=OFF -DUHCA_POOL=$pool

@@ -10,11 +10,14 @@ root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd -P)
 declare -A packages=(
     [build]='g++ cmake ninja-build libibverbs-dev libasio-dev libcli11-dev libfmt-dev
              nlohmann-json3-dev'
+    [pool]='libdpdk-dev pkgconf'
     [demo]='perftest'
-    [compare]='perftest ucx-utils'
-    [test]='libgtest-dev librapidcheck-dev libseccomp-dev ibverbs-providers ibverbs-utils perftest
+    [floors]='libucx-dev pkgconf'
+    [compare]='perftest ucx-utils libfabric-bin qperf strace util-linux python3 gnuplot-nox'
+    [test]='libbenchmark-dev
+            libgtest-dev librapidcheck-dev libseccomp-dev ibverbs-providers ibverbs-utils perftest
             qperf python3-pyverbs strace util-linux'
-    [lint]='git clang-format-19 clang-tidy-19 shellcheck python3-flake8'
+    [lint]='git clang-format-19 clang-tidy-19 shellcheck python3-flake8 mypy'
 )
 
 die() {

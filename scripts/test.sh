@@ -7,7 +7,7 @@ source "$(dirname -- "$0")/common.sh"
 usage='usage: scripts/test.sh [--full] [--sanitize address|thread] [--werror] [-- CTEST-OPTION...]'
 declare -A sanitizers=([none]='' [address]='address,undefined' [thread]='thread')
 builds=()
-cmake_options=(-DUHCA_TESTS=ON)
+cmake_options=(-DUHCA_TESTS=ON -DUHCA_POOL=ON -DUHCA_FLOORS=ON)
 ctest_options=(--output-on-failure --no-tests=error --parallel "$(nproc)")
 full=false
 
@@ -33,7 +33,7 @@ if $full; then
     export UHCA_TEST_LONG=1
 fi
 
-install_missing build test
+install_missing build pool floors test
 
 # When root starts them the tests run as nobody, who must be able to reach them.
 umask 022

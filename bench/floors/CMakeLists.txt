@@ -1,0 +1,7 @@
+find_package(CLI11 REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(ucx REQUIRED IMPORTED_TARGET ucx)
+
+add_executable(uhca-floors floors.cpp main.cpp two_processes.cpp ucx_reader.cpp)
+target_link_libraries(uhca-floors PRIVATE uhca_os CLI11::CLI11 PkgConfig::ucx)
+set_target_properties(uhca-floors PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

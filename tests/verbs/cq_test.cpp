@@ -229,20 +229,16 @@ TEST_F(cq_event, does_not_come_for_completions_already_polled) {
     EXPECT_TRUE(is_quiet());
 }
 
-TEST_F(cq_event, comes_for_a_completion_that_was_neither_polled_nor_announced) {
-    produce(qp, 1);
-    arm();
-    EXPECT_TRUE(fires());
-}
-
-TEST_F(cq_event, does_not_come_twice_for_one_completion) {
-    arm();
-    produce(qp, 1);
-    EXPECT_TRUE(fires());
+// As on Mellanox's cards. perftest's -e depends on it, since it polls only once for each event.
+TEST_F(cq_event, comes_at_each_arming_while_completions_are_unread) {
+    produce(qp, 2);
+    for (int unread = 2; unread > 0; --unread) {
+        arm();
+        EXPECT_TRUE(fires());
+        EXPECT_TRUE(completes(queue));
+    }
     arm();
     EXPECT_TRUE(is_quiet());
-    produce(qp, 1);
-    EXPECT_TRUE(fires());
 }
 
 TEST_F(cq_event, solicited_only_waits_for_a_solicited_receive) {
@@ -253,6 +249,9 @@ TEST_F(cq_event, solicited_only_waits_for_a_solicited_receive) {
         EXPECT_TRUE(is_quiet());
         message(IBV_SEND_SOLICITED, opcode);
         EXPECT_TRUE(fires());
+        for (int each = 0; each < 4; ++each) {
+            EXPECT_TRUE(completes(queue));
+        }
     }
 }
 

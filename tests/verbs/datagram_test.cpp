@@ -328,10 +328,14 @@ TEST_F(address_handle, reaches_the_other_port) {
     EXPECT_EQ(receiver.cq.next().slid, hca.lid(1));
 }
 
-TEST_F(address_handle, of_another_pd_fails_the_send) {
+TEST_F(address_handle, of_another_pd_or_port_fails_the_send) {
     const owned<ibv_pd> pd = own(ibv_alloc_pd(hca.context()));
     ibv_ah_attr path{.dlid = hca.lid(), .port_num = 1};
-    EXPECT_NE(send_with(own(ibv_create_ah(pd.get(), &path)).get()), IBV_WC_SUCCESS);
+    // A Tavor finds out first that it may not read the handle's memory.
+    EXPECT_EQ(send_with(own(ibv_create_ah(pd.get(), &path)).get()),
+              hca.chip() == hw::chip::tavor ? IBV_WC_LOC_PROT_ERR : IBV_WC_LOC_QP_OP_ERR);
+    sender.qp.move_to(IBV_QPS_RTS);
+    EXPECT_EQ(send_with(hca.address_handle(hca.lid(), 2).get()), IBV_WC_LOC_QP_OP_ERR);
     EXPECT_EQ(sender.qp.state(), IBV_QPS_SQE);
     EXPECT_TRUE(stays_empty(receiver.cq));
 }

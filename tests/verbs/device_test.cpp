@@ -39,8 +39,17 @@ TEST_F(hca_device, states_the_limits_of_the_real_card) {
     EXPECT_EQ(stated.max_pkeys, 64);
 }
 
+// Each of these has a test in this suite.
+TEST_F(hca_device, advertises_only_capabilities_that_it_has) {
+    EXPECT_EQ(hca.attributes().device_cap_flags,
+              IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR | IBV_DEVICE_CHANGE_PHY_PORT |
+                  IBV_DEVICE_UD_AV_PORT_ENFORCE | IBV_DEVICE_SYS_IMAGE_GUID |
+                  IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_MEM_WINDOW);
+}
+
 TEST_F(hca_device, has_one_guid_in_sysfs_and_in_its_attributes) {
     EXPECT_NE(hca.attributes().node_guid, 0U);
+    EXPECT_NE(hca.attributes().sys_image_guid, 0U);
     EXPECT_EQ(hca.attributes().node_guid, ibv_get_device_guid(hca.context()->device));
 }
 

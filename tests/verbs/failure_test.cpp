@@ -221,7 +221,18 @@ TEST_F(loopback, shorter_timers_expire_first) {
     EXPECT_TRUE(completes(sender.cq, IBV_WC_RETRY_EXC_ERR, 0));
 }
 
-class no_answer : public failure {};
+class no_answer : public failure {
+protected:
+    using mistake = void (*)(qp_address&);
+
+    // Readies the other end with a receive and a wrong idea of our address.
+    void connect_there_mistaken(mistake make) {
+        qp_address ours = here.qp.address();
+        make(ours);
+        there([ours](side& end) { end.qp.connect(ours); });
+        receive_there();
+    }
+};
 INSTANTIATE_FOR(no_answer, some_settings());
 
 TEST_P(no_answer, send_is_retried_until_the_peer_is_ready) {
@@ -247,7 +258,6 @@ TEST_P(no_answer, timeout_zero_waits_for_ever) {
 }
 
 TEST_P(no_answer, from_a_wrong_lid_or_qpn_exceeds_the_retries) {
-    using mistake = void (*)(qp_address&);
     for (const mistake make : std::initializer_list<mistake>{
              [](qp_address& to) { to.lid = 0x7777; },
              [](qp_address& to) { ++to.lid; }, // the host's other port
@@ -265,14 +275,18 @@ TEST_P(no_answer, from_a_wrong_lid_or_qpn_exceeds_the_retries) {
     }
 }
 
-TEST_P(no_answer, to_a_wrong_psn_exceeds_the_retries) {
-    qp_address ours = here.qp.address();
-    ours.psn -= 100;
-    there([ours](side& end) { end.qp.connect(ours); });
-    receive_there();
-    here.qp.connect(their_address(), impatient);
-    expect_retries_exceeded();
-    expect_untouched_there(IBV_QPS_RTS);
+TEST_P(no_answer, from_a_peer_that_expects_another_psn_lid_or_qpn_exceeds_the_retries) {
+    for (const mistake make : std::initializer_list<mistake>{
+             [](qp_address& from) { from.psn -= 100; },
+             [](qp_address& from) { from.lid = 0x7777; },
+             [](qp_address& from) { from.qpn ^= 0x800000; },
+         }) {
+        create({});
+        connect_there_mistaken(make);
+        here.qp.connect(their_address(), impatient);
+        expect_retries_exceeded();
+        expect_untouched_there(IBV_QPS_RTS);
+    }
 }
 
 TEST_P(no_answer, from_a_qp_that_left_exceeds_the_retries) {
@@ -320,11 +334,8 @@ TEST_P(no_answer, does_not_trouble_a_uc_sender) {
 
 TEST_P(no_answer, is_not_what_a_wrong_psn_gets_on_uc) {
     create({.type = IBV_QPT_UC});
-    qp_address ours = here.qp.address();
-    ours.psn -= 100;
-    there([ours](side& end) { end.qp.connect(ours); });
+    connect_there_mistaken([](qp_address& from) { from.psn -= 100; });
     here.qp.connect(their_address());
-    receive_there();
     here.qp.post(to_them(IBV_WR_SEND));
     expect_one_arrival();
 }
@@ -544,13 +555,20 @@ TEST_P(local_fault, result_for_a_region_without_local_write_is_a_protection_erro
     expect_protection_error(IBV_WR_ATOMIC_FETCH_AND_ADD, {read_only.piece(0, 8)});
 }
 
-TEST_P(local_fault, message_over_two_gibibytes_is_a_length_error) {
+TEST_P(local_fault, atomic_for_other_than_eight_bytes_is_a_length_error) {
     link();
-    const pages untouched{1U << 30};
-    const region gibibyte{here.hca.pd(), untouched.span(), 0};
-    expect_failure({.pieces = {gibibyte.whole(), gibibyte.whole(), gibibyte.piece(0, 1)}},
-                   IBV_WC_LOC_LEN_ERR);
+    expect_failure(to_them(IBV_WR_ATOMIC_FETCH_AND_ADD, 4), IBV_WC_LOC_LEN_ERR);
     expect_untouched_there(IBV_QPS_RTS);
+}
+
+TEST_F(loopback, message_over_two_gibibytes_is_a_length_error) {
+    constexpr std::uint32_t pieces = 27;
+    link({.capacity = {1, 1, pieces, 1, 0}});
+    const buffer part{hca.pd(), (1U << 31) / pieces + 1, 0};
+    sender.qp.post({.pieces = std::vector(pieces, part.whole())});
+    EXPECT_TRUE(completes(sender.cq, IBV_WC_LOC_LEN_ERR));
+    EXPECT_EQ(sender.qp.state(), IBV_QPS_ERR);
+    EXPECT_EQ(receiver.qp.state(), IBV_QPS_RTS);
 }
 
 } // namespace

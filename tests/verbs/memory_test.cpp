@@ -1,8 +1,10 @@
 // Memory regions and windows.
+#include "support/status.h"
 #include "verbs/fixtures.h"
 
 #include <set>
 #include <sys/mman.h>
+#include <unistd.h>
 
 namespace uhca::test {
 namespace {
@@ -255,9 +257,19 @@ protected:
     owned<ibv_mw> mw;
 };
 
-TEST_F(window, is_advertised) {
-    EXPECT_GT(hca.attributes().max_mw, 0);
-    EXPECT_NE(hca.attributes().device_cap_flags & IBV_DEVICE_MEM_WINDOW, 0U);
+// Windows share a table with regions, of which the fixture and its queues have a few.
+TEST_F(window, can_fill_the_key_table) {
+    SKIP_UNLESS_LONG_RUN();
+    std::vector<owned<ibv_mw>> windows;
+    windows.push_back(std::move(mw));
+    while (ibv_mw* another = ibv_alloc_mw(hca.pd(), IBV_MW_TYPE_1)) {
+        windows.emplace_back(another);
+    }
+    EXPECT_EQ(errno, ENOMEM);
+    const fabric_status fabric = status();
+    ASSERT_NE(fabric.process(getpid()), nullptr);
+    EXPECT_EQ(windows.size() + fabric.process(getpid())->contexts.at(0).regions.size(),
+              hca.attributes().max_mw);
 }
 
 TEST_F(window, opens_nothing_until_it_is_bound) {

@@ -141,19 +141,26 @@ TEST_F(qp, refuses_values_out_of_range_and_stays_as_it_was) {
         {IBV_QPS_RTR, [](ibv_qp_attr& to) { to.path_mtu = IBV_MTU_4096; }},
         {IBV_QPS_RTR, [](ibv_qp_attr& to) { to.path_mtu = static_cast<ibv_mtu>(7); }},
         {IBV_QPS_RTR, [](ibv_qp_attr& to) { to.ah_attr.port_num = 3; }},
+        {IBV_QPS_RTR, [](ibv_qp_attr& to) { to.ah_attr.sl = 16; }},
+        {IBV_QPS_RTR, [](ibv_qp_attr& to) { to.dest_qp_num = 1U << 24; }},
+        {IBV_QPS_RTR, [](ibv_qp_attr& to) { to.min_rnr_timer = 32; }},
         {IBV_QPS_RTR,
          [](ibv_qp_attr& to) {
              to.ah_attr.is_global = 1;
              to.ah_attr.grh.sgid_index = 32;
          }},
+        {IBV_QPS_RTS, [](ibv_qp_attr& to) { to.timeout = 32; }},
+        {IBV_QPS_RTS, [](ibv_qp_attr& to) { to.retry_cnt = 8; }},
+        {IBV_QPS_RTS, [](ibv_qp_attr& to) { to.rnr_retry = 8; }},
     };
+    int tried = 0;
     for (const auto& [next, make] : mistakes) {
-        const ibv_qp_state present = next == IBV_QPS_INIT ? IBV_QPS_RESET : IBV_QPS_INIT;
-        sender.qp.connect({}, {}, present);
+        const auto present = static_cast<ibv_qp_state>(next - 1);
+        sender.qp.connect(receiver.qp.address(), {}, present);
         qp_change change = sender.qp.step_to(next, receiver.qp.address());
         make(change.attributes);
-        EXPECT_EQ(sender.qp.try_modify(change), EINVAL)
-            << "mistake " << &make - &mistakes[0].second;
+        EXPECT_EQ(sender.qp.try_modify(change), EINVAL) << "mistake " << tried;
+        ++tried;
         ASSERT_EQ(sender.qp.state(), present);
     }
     connect(sender.qp, receiver.qp);
@@ -292,6 +299,16 @@ TEST_F(qp, in_sqd_can_be_given_a_new_path) {
     receiver.qp.connect(sender.qp.address());
     sender.qp.move_to(IBV_QPS_SQD);
     sender.qp.modify({sender.qp.step_to(IBV_QPS_SQD, receiver.qp.address()).attributes, IBV_QP_AV});
+    sender.qp.move_to(IBV_QPS_RTS);
+    EXPECT_TRUE(link_works());
+}
+
+TEST_F(qp, in_sqd_can_move_to_the_other_port) {
+    sender.qp.connect(receiver.qp.address());
+    receiver.qp.connect(sender.qp.address(2));
+    sender.qp.move_to(IBV_QPS_SQD);
+    sender.qp.modify({sender.qp.step_to(IBV_QPS_SQD, receiver.qp.address(), {.port = 2}).attributes,
+                      IBV_QP_PORT | IBV_QP_AV});
     sender.qp.move_to(IBV_QPS_RTS);
     EXPECT_TRUE(link_works());
 }

@@ -23,16 +23,32 @@ int after_fstat(int result, int fd, Status* status) {
     return result;
 }
 
+// Makes libc's call, and offers it to the runtime if it fails as it would on a device's pipe. What
+// the runtime then does successfully leaves errno as the program had it: libmthca cleans up after a
+// refusal before it reports that refusal.
+template <typename Call, typename Offer>
+auto or_on_device(int refusal, Call call, Offer offer) {
+    const int saved = errno;
+    const auto result = call();
+    if (result >= 0 || errno != refusal || runtime() == nullptr) {
+        return result;
+    }
+    errno = saved;
+    const auto handled = offer();
+    if (!handled) {
+        errno = refusal;
+    }
+    return handled.value_or(result);
+}
+
 } // namespace
 
 // NOLINTBEGIN: the names and signatures are libc's.
 
 UHCA_WRAPPER ssize_t write(int fd, const void* bytes, size_t size) {
-    const ssize_t result = UHCA_NEXT(write)(fd, bytes, size);
-    if (result < 0 && errno == EBADF && runtime() != nullptr) {
-        return runtime()->write(fd, bytes, size).value_or(result);
-    }
-    return result;
+    return or_on_device(
+        EBADF, [&] { return UHCA_NEXT(write)(fd, bytes, size); },
+        [&] { return runtime()->write(fd, bytes, size); });
 }
 
 UHCA_WRAPPER int ioctl(int fd, unsigned long request, ...) {
@@ -53,11 +69,9 @@ UHCA_WRAPPER int ioctl(int fd, unsigned long request, ...) {
             runtime()->end_change(change, {});
         }
     }
-    const int result = UHCA_NEXT(ioctl)(fd, request, argument);
-    if (result < 0 && errno == ENOTTY && runtime() != nullptr) {
-        return runtime()->ioctl(fd, request, argument).value_or(result);
-    }
-    return result;
+    return or_on_device(
+        ENOTTY, [&] { return UHCA_NEXT(ioctl)(fd, request, argument); },
+        [&] { return runtime()->ioctl(fd, request, argument); });
 }
 
 UHCA_WRAPPER int close(int fd) {

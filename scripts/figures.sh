@@ -1,7 +1,7 @@
 # One figure from one run of a benchmark. To be sourced after common.sh.
 # shellcheck shell=bash disable=SC2154
 
-# Both tools count bandwidth in MiB/s. Latency is the median of half a round trip, in microseconds.
+# Bandwidth is in MiB/s. Latency is the median of half a round trip, in microseconds.
 
 # perftest_figure TOOL BYTES ITERATIONS
 perftest_figure() {
@@ -12,14 +12,6 @@ perftest_figure() {
     [[ $1 == *_lat ]] || options+=(-N)
     "$root/build/bin/uhca" run --private -- "$root/scripts/pair.sh" "$1" "${options[@]}" |
         figure_in "$2" "$column" "$1"
-}
-
-# ucx_figure TEST BYTES ITERATIONS
-ucx_figure() {
-    local column=7
-    [[ $1 == *_bw ]] || column=3
-    UCX_TLS=sm,self "$root/scripts/pair.sh" ucx_perftest -t "$1" -s "$2" -n "$3" |
-        figure_in Final: "$column" "$1"
 }
 
 # figure_in FIRST-WORD COLUMN TOOL

@@ -2,12 +2,14 @@
 # pair.sh TOOL ARGUMENT...
 # Runs a benchmark's server and then its client on this machine, and prints the client's output.
 # The tool takes its TCP port as -p, and the client takes the server's name as its last argument.
+# fi_pingpong and qperf, which differ, are known too.
+# PAIR_CPUS=SERVER,CLIENT pins the two ends, and PAIR_SECONDS bounds each.
 
 # shellcheck source=scripts/common.sh
 source "$(dirname -- "$0")/common.sh"
 
 (($# > 0)) || die "name a benchmark, as in: scripts/pair.sh ib_send_bw -s 65536"
-limit=300 # seconds
+limit=${PAIR_SECONDS-300}
 
 # port_in_state PORT STATE, in the kernel's hexadecimal
 port_in_state() {
@@ -17,8 +19,18 @@ port_in_state() {
 # Below the ports that the kernel hands out, so that no other connection takes it meanwhile.
 until port=$((20000 + RANDOM % 10000)) && ! port_in_state "$port" ''; do :; done
 
+case $1 in
+fi_pingpong) serve=("$@" -B "$port") ask=("$@" -P "$port" 127.0.0.1) ;;
+qperf) serve=(qperf -lp "$port") ask=(qperf -lp "$port" 127.0.0.1 "${@:2}" quit) ;;
+*) serve=("$@" -p "$port") ask=("$@" -p "$port" 127.0.0.1) ;;
+esac
+if [[ -v PAIR_CPUS ]]; then
+    serve=(taskset -c "${PAIR_CPUS%,*}" "${serve[@]}")
+    ask=(taskset -c "${PAIR_CPUS#*,}" "${ask[@]}")
+fi
+
 log=$(mktemp)
-timeout "$limit" "$@" -p "$port" >"$log" 2>&1 &
+timeout "$limit" "${serve[@]}" >"$log" 2>&1 &
 server=$!
 trap 'kill $(jobs -p) 2>/dev/null || true; rm -f "$log"' EXIT
 
@@ -32,5 +44,5 @@ until port_in_state "$port" "$listening"; do
     kill -0 "$server" 2>/dev/null || failed "the server of $1"
     sleep 0.01
 done
-timeout --foreground "$limit" "$@" -p "$port" 127.0.0.1 || failed "the client of $1"
+timeout --foreground "$limit" "${ask[@]}" || failed "the client of $1"
 wait "$server" || failed "the server of $1"

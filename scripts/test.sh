@@ -33,7 +33,7 @@ if $full; then
     export UHCA_TEST_LONG=1
 fi
 
-install_missing build pool floors test
+install_missing build pool floors compare test
 
 # When root starts them the tests run as nobody, who must be able to reach them.
 umask 022

@@ -262,6 +262,7 @@ BENCHMARK(registration)
     ->UseManualTime()
     ->Unit(benchmark::kMicrosecond);
 
+// NOLINTBEGIN(clang-analyzer-cplusplus.NewDeleteLeaks): the library owns what is registered
 bool register_verbs() {
     setenv("UHCA_BIN", UHCA_BUILT_COMMAND, 0); // for status()
     case_list cases;
@@ -296,6 +297,7 @@ bool register_verbs() {
     return true;
 }
 [[maybe_unused]] const bool registered = register_verbs();
+// NOLINTEND(clang-analyzer-cplusplus.NewDeleteLeaks)
 
 } // namespace
 } // namespace uhca::micro

@@ -22,15 +22,13 @@ public:
     send_list(std::size_t length, ibv_wr_opcode opcode, std::vector<ibv_sge> pieces,
               remote_memory remote = {}, unsigned flags = 0)
         : _pieces(std::move(pieces)), _requests(length) {
-        ibv_send_wr* next = nullptr;
-        for (auto request = _requests.rbegin(); request != _requests.rend(); ++request) {
-            *request = {.next = next,
-                        .sg_list = _pieces.data(),
-                        .num_sge = static_cast<int>(_pieces.size()),
-                        .opcode = opcode,
-                        .send_flags = flags};
-            request->wr.rdma = {remote.address, remote.key};
-            next = &*request;
+        for (ibv_send_wr& request : _requests) {
+            request = {.next = &request == &last() ? nullptr : &request + 1,
+                       .sg_list = _pieces.data(),
+                       .num_sge = static_cast<int>(_pieces.size()),
+                       .opcode = opcode,
+                       .send_flags = flags};
+            request.wr.rdma = {remote.address, remote.key};
         }
     }
 

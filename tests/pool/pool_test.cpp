@@ -83,7 +83,7 @@ std::ptrdiff_t entries_in(const fs::path& folder) {
 
 // Runs `body` in a new process whose DPDK runtime folder is the one returned by runtime_folder().
 class pool : public testing::Test {
-protected:
+public:
     pool() {
         if (mkdtemp(_folder.data()) == nullptr) {
             os::fail(errno, "mkdtemp");
@@ -91,6 +91,7 @@ protected:
     }
     ~pool() override { fs::remove_all(_folder); }
 
+protected:
     [[nodiscard]] fs::path runtime_folder() const { return _folder; }
 
     void in_program(const std::function<void(const device&)>& body) const {

@@ -345,7 +345,9 @@ outcome respond(device& dev, const destination& to, const request& incoming,
         return outcome::busy;
     }
     response answer{dev, to.on, pair, incoming};
-    return answer.is_addressed(to) ? answer.give(progress) : outcome::silence;
+    const outcome result = answer.is_addressed(to) ? answer.give(progress) : outcome::silence;
+    // An owner that has ended meanwhile has lost its keys, but a dead host refuses nothing.
+    return result == outcome::done || pair.number.get() == to.qpn ? result : outcome::silence;
 }
 
 } // namespace uhca::hca

@@ -45,7 +45,7 @@ bool copy_by_file(long call, int file, std::uint64_t address, std::span<std::byt
 
 std::uint64_t own_pid_namespace() {
     struct stat identity{};
-    return stat("/proc/self/ns/pid", &identity) == 0 ? identity.st_ino : 0;
+    return stat("/proc/thread-self/ns/pid", &identity) == 0 ? identity.st_ino : 0;
 }
 
 bool answers_by_pid(std::int32_t pid, std::uint64_t canary) {

@@ -32,7 +32,8 @@ unique_fd open_file(const std::string& path, int flags) {
 }
 
 std::string path_of(int fd) {
-    return "/proc/self/fd/" + std::to_string(fd);
+    // The process's own folder is empty once its main thread has exited.
+    return "/proc/thread-self/fd/" + std::to_string(fd);
 }
 
 unique_fd duplicate(int fd) {

@@ -1,7 +1,8 @@
 #include "memory/arena.h"
 
+#include "os/signals_blocked.h"
+
 #include <array>
-#include <csignal>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
@@ -12,22 +13,8 @@ constexpr int read_write = PROT_READ | PROT_WRITE;
 // Moving in steps bounds the memory that exists twice.
 constexpr std::uint64_t step_bytes = 32U << 20;
 
-// A handler would be a second thread, as far as lost stores go.
-class signals_blocked {
-public:
-    signals_blocked() { change(~0ULL); }
-    signals_blocked(const signals_blocked&) = delete;
-    signals_blocked& operator=(const signals_blocked&) = delete;
-    ~signals_blocked() { change(_earlier); }
-
-private:
-    void change(std::uint64_t mask) {
-        syscall(SYS_rt_sigprocmask, long{SIG_SETMASK}, &mask, &_earlier, sizeof(mask));
-    }
-    std::uint64_t _earlier = 0;
-};
-
-// Between a copy and its mapping nothing may be stored outside the stack, so these take no memory.
+// Between a copy and its mapping nothing may be stored outside the stack, so these take no memory,
+// and their callers keep signal handlers away.
 template <typename Step>
 bool in_steps(os::range pages, std::uint64_t offset, Step step) {
     for (std::uint64_t at = pages.begin; at < pages.end; at += step_bytes) {
@@ -37,6 +24,13 @@ bool in_steps(os::range pages, std::uint64_t offset, Step step) {
         }
     }
     return true;
+}
+
+// Growing a file beyond it, or writing there, raises SIGXFSZ.
+std::uint64_t file_size_limit() {
+    rlimit limit{};
+    getrlimit(RLIMIT_FSIZE, &limit);
+    return limit.rlim_cur;
 }
 
 bool transfer(long call, int file, os::range pages, std::uint64_t offset) {
@@ -61,9 +55,7 @@ bool transfer(long call, int file, os::range pages, std::uint64_t offset) {
 arena::arena() : _file(os::checked(memfd_create(arena_name, MFD_CLOEXEC), "memfd_create")) {
     constexpr std::uint64_t full_size = std::uint64_t{1} << 62;
     constexpr std::uint64_t full_gap = std::uint64_t{1} << 40;
-    rlimit limit{};
-    getrlimit(RLIMIT_FSIZE, &limit);
-    _size = std::min<std::uint64_t>(full_size, limit.rlim_cur);
+    _size = std::min(full_size, file_size_limit());
     _gap = _size == full_size ? full_gap : 0;
     os::checked(ftruncate(file(), static_cast<off_t>(_size)), "cannot size shared memory");
     struct stat identity{};
@@ -79,8 +71,11 @@ std::optional<std::uint64_t> arena::reserve(std::uint64_t bytes) {
 }
 
 bool arena::adopt(os::range pages, std::uint64_t offset, const address_map& before) {
+    if (offset + pages.size() > file_size_limit()) {
+        return false;
+    }
     const int fd = file();
-    const signals_blocked quiet;
+    const os::signals_blocked quiet;
     const bool whole = in_steps(pages, offset, [fd](os::range part, std::uint64_t at) {
         return transfer(SYS_pwrite64, fd, part, at) &&
                os::map_pages(part.begin, part.size(), read_write,
@@ -95,13 +90,13 @@ bool arena::adopt(os::range pages, std::uint64_t offset, const address_map& befo
     return whole;
 }
 
-bool arena::give_back(const mapping& adopted, bool single_threaded) {
+bool arena::make_private(const mapping& adopted, bool single_threaded, bool frees) {
     const int fd = file();
     const mapping old = adopted;
     const bool alone = single_threaded && !is_in_use_by_this_thread(old.pages);
-    const signals_blocked quiet;
+    const os::signals_blocked quiet;
     const bool whole =
-        in_steps(old.pages, old.offset, [fd, alone](os::range part, std::uint64_t at) {
+        in_steps(old.pages, old.offset, [fd, alone, frees](os::range part, std::uint64_t at) {
             const auto replace = [&](int flags, int from) {
                 return os::map_pages(part.begin, part.size(), read_write, flags | MAP_FIXED, from,
                                      from < 0 ? 0 : at) != nullptr;
@@ -116,7 +111,9 @@ bool arena::give_back(const mapping& adopted, bool single_threaded) {
                 }
                 make_own_copies(part);
             }
-            os::punch_hole(fd, at, part.size());
+            if (frees) {
+                os::punch_hole(fd, at, part.size());
+            }
             return true;
         });
     if (old.protection != read_write) {

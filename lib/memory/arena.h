@@ -31,7 +31,11 @@ public:
 
     // Makes one mapping of the arena private again, and frees its part of the file. Other threads
     // may go on storing to it.
-    [[nodiscard]] bool give_back(const mapping& adopted, bool single_threaded);
+    [[nodiscard]] bool give_back(const mapping& adopted, bool single_threaded) {
+        return make_private(adopted, single_threaded, true);
+    }
+    // In a forked child, for pages that stay adopted in the parent.
+    void take_copy(const mapping& adopted) { make_private(adopted, true, false); }
 
     void discard(std::uint64_t offset, std::uint64_t bytes);
 
@@ -40,6 +44,8 @@ public:
     void close() { _file.reset(); }
 
 private:
+    bool make_private(const mapping& adopted, bool single_threaded, bool frees);
+
     os::unique_fd _file;
     std::uint64_t _inode = 0;
     std::uint64_t _size = 0;

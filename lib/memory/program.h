@@ -10,6 +10,7 @@ namespace uhca::memory {
 enum class change : std::uint8_t {
     unmap,            // munmap, or a mapping made over it
     rework,           // anything that treats shared and private pages differently
+    adjust,           // does no harm to pages that have to stay adopted
     lower_protection, // the same, after which the owner's own stores could fault
 };
 

@@ -77,13 +77,12 @@ void registry::add(os::range bytes, bool writable,
     if (replaced && replaced.mapped().part.source != nullptr) {
         replaced.mapped().part.source->users.erase(name);
     }
-    {
-        const std::scoped_lock indexing{_indexing};
+    _indexing.write([&] {
         if (replaced) {
             _by_address.erase(replaced.mapped().bytes, name);
         }
         _by_address.insert(bytes, name);
-    }
+    });
     entry.part = {};
     use(name, _regions.emplace(name, entry).first->second, part);
     if (replaced) {
@@ -97,10 +96,7 @@ void registry::remove(region_name name) {
     if (!node) {
         return;
     }
-    {
-        const std::scoped_lock indexing{_indexing};
-        _by_address.erase(node.mapped().bytes, name);
-    }
+    _indexing.write([&] { _by_address.erase(node.mapped().bytes, name); });
     share* source = node.mapped().part.source;
     use(name, node.mapped(), {});
     retire_if_unused(source);
@@ -137,8 +133,10 @@ std::byte* registry::map_queue_memory(std::uint64_t bytes) {
 }
 
 bool registry::concerns(os::range pages) {
-    const std::scoped_lock indexing{_indexing};
-    return !_by_address.overlapping(pages).empty() || !_adopted_pages.overlapping(pages).empty();
+    return _indexing.read([&] {
+        return !_by_address.overlapping(pages).empty() ||
+               !_adopted_pages.overlapping(pages).empty();
+    });
 }
 
 registry::suspension registry::begin_change(os::range pages, change kind) {
@@ -155,7 +153,7 @@ registry::suspension registry::begin_change(os::range pages, change kind) {
         std::vector<share*> adoptions = _shares.made_over(pages);
         std::erase_if(adoptions, [](const share* s) { return s->kind != share_kind::adoption; });
         try {
-            give_back(adoptions, urgency::now, held);
+            give_back(adoptions, kind == change::rework ? pages : os::range{}, held);
         } catch (...) {
             resume(held);
             throw;
@@ -191,11 +189,17 @@ void registry::before_fork() {
             adoptions.push_back(&source);
         }
     }
-    give_back(adoptions, urgency::unless_kept_from_child, _held_for_fork);
+    give_back(adoptions, {}, _held_for_fork, purpose::fork);
 }
 
 void registry::after_fork_in_parent() {
     const std::scoped_lock lock{std::adopt_lock, _busy};
+    if (os::pipe_ends ends = std::exchange(_until_copied, {}); ends.read) {
+        ends.write.reset();
+        char nothing = 0;
+        TEMP_FAILURE_RETRY(read(ends.read.get(), &nothing, 1));
+        _child_must_copy.clear();
+    }
     suspension held = std::exchange(_held_for_fork, {});
     const at_scope_end release{[&] { resume(held); }};
     // The longest first, so that regions inside it share its adoption.
@@ -216,6 +220,10 @@ void registry::after_fork_in_parent() {
 }
 
 void registry::after_fork_in_child() {
+    for (const mapping& mapped : _child_must_copy) {
+        _arena.take_copy(mapped);
+    }
+    _until_copied = {};
     for (const auto& [offset, source] : _shares.in_arena()) {
         if (source.kind != share_kind::adoption) {
             _arena.detach(source.pages, offset);
@@ -303,12 +311,9 @@ share* registry::adopt(share_kind kind, os::range pages, const address_map& map,
     if (adoption == nullptr) {
         return nullptr;
     }
-    {
-        const std::scoped_lock indexing{_indexing};
-        _adopted_pages.insert(pages, adoption);
-    }
+    _indexing.write([&] { _adopted_pages.insert(pages, adoption); });
     if (!_arena.adopt(pages, adoption->extent.offset, map)) {
-        give_back({adoption}, urgency::now, held);
+        give_back({adoption}, pages, held);
         return nullptr;
     }
     return adoption;
@@ -320,7 +325,7 @@ mapped_part registry::adopt_queue(os::range bytes) {
     mapped_part part = _shares.longest_part(address_map{false, bytes.end}, bytes);
     if (part.bytes != bytes) {
         const os::range pages = bytes.touched_pages();
-        give_back(_shares.made_over(pages), urgency::now, held);
+        give_back(_shares.made_over(pages), pages, held);
         const address_map map{needs_flags(process_status::read()), pages.end};
         if (!map.covers(pages, read_write) ||
             !std::ranges::all_of(map.overlapping(pages), &mapping::is_private_anonymous)) {
@@ -340,52 +345,83 @@ mapped_part registry::adopt_queue(os::range bytes) {
     return part;
 }
 
-void registry::give_back(const std::vector<share*>& adoptions, urgency when, suspension& held) {
+void registry::give_back(const std::vector<share*>& adoptions, os::range needed, suspension& held,
+                         purpose why) {
     if (adoptions.empty()) {
         return;
     }
     const process_status status = process_status::read();
     const address_map map{needs_flags(status)};
-    std::map<const share*, std::vector<const mapping*>> mappings_of;
+    const bool io_holds_pages = io_may_hold_pages(map, status);
+    std::map<const share*, std::vector<mapping>> mappings_of;
     for (const mapping& mapped : map.all()) {
         if (_arena.holds(mapped)) {
-            mappings_of[_shares.behind(mapped)].push_back(&mapped);
+            mappings_of[_shares.behind(mapped)].push_back(mapped);
         }
     }
+    const auto is_inherited = [](const mapping& mapped) { return !mapped.has_flag("dc"); };
 
     for (share* adoption : adoptions) {
-        const std::vector<const mapping*>& mappings = mappings_of[adoption];
-        if (when == urgency::when_safe && !mappings.empty() && io_may_hold_pages(map, status)) {
-            continue; // it stays adopted, until a change or a fork needs the pages
-        }
-        if (when == urgency::unless_kept_from_child &&
-            std::ranges::all_of(mappings, [](const mapping* m) { return m->has_flag("dc"); })) {
+        const std::vector<mapping>& mappings = mappings_of[adoption];
+        if (why == purpose::fork && std::ranges::none_of(mappings, is_inherited)) {
             continue;
         }
-        for (const mapping* mapped : mappings) {
-            hold_overlapping(mapped->pages, held);
+        // Two processes cannot share a stack even for a moment.
+        if (!io_holds_pages || mappings.empty() ||
+            (why == purpose::fork && is_in_use_by_this_thread(adoption->pages))) {
+            give_back_whole(*adoption, mappings, map, status.single_threaded, held);
+            continue;
         }
-        for (const region_name name : std::set{adoption->users}) {
-            hold(name, held);
-            region_entry& user = _regions.at(name);
-            // Unmapped past the wrappers: its addresses may be something else by now.
-            const mapped_part present = _shares.longest_part(map, user.part.bytes);
-            user.revoked |= present.source != adoption || present.bytes != user.part.bytes;
-            user.why = reason::given_back;
-            use(name, user, {});
-        }
-        bool whole = true;
-        for (const mapping* mapped : mappings) {
-            whole &= _arena.give_back(*mapped, status.single_threaded);
-        }
-        if (whole) {
-            {
-                const std::scoped_lock indexing{_indexing};
-                _adopted_pages.erase(adoption->pages, adoption);
+        for (const mapping& mapped : mappings) {
+            give_back_part(mapped, needed, status.single_threaded, held);
+            if (why == purpose::fork && is_inherited(mapped)) {
+                hold_overlapping(mapped.pages, held);
+                if (!_until_copied.read) {
+                    _until_copied = os::make_pipe();
+                }
+                _child_must_copy.push_back({mapped.pages, mapped.protection, true, mapped.offset});
             }
-            _shares.remove(*adoption);
         }
     }
+}
+
+void registry::give_back_whole(share& adoption, std::span<const mapping> mappings,
+                               const address_map& map, bool single_threaded, suspension& held) {
+    for (const mapping& mapped : mappings) {
+        hold_overlapping(mapped.pages, held);
+    }
+    for (const region_name name : std::set{adoption.users}) {
+        hold(name, held);
+        region_entry& user = _regions.at(name);
+        // Unmapped past the wrappers: its addresses may be something else by now.
+        const mapped_part present = _shares.longest_part(map, user.part.bytes);
+        user.revoked |= present.source != &adoption || present.bytes != user.part.bytes;
+        user.why = reason::given_back;
+        use(name, user, {});
+    }
+    bool whole = true;
+    for (const mapping& mapped : mappings) {
+        whole &= _arena.give_back(mapped, single_threaded);
+    }
+    if (whole) {
+        _indexing.write([&] { _adopted_pages.erase(adoption.pages, &adoption); });
+        _shares.remove(adoption);
+    }
+}
+
+void registry::give_back_part(const mapping& mapped, os::range needed, bool single_threaded,
+                              suspension& held) {
+    mapping part = mapped;
+    part.pages = mapped.pages.within(needed);
+    if (part.pages.empty()) {
+        return;
+    }
+    part.offset = mapped.offset_of(part.pages.begin);
+    for (const region_name name : _by_address.overlapping(part.pages)) {
+        hold(name, held);
+        _regions.at(name).why = reason::given_back;
+    }
+    static_cast<void>(_arena.give_back(part, single_threaded));
 }
 
 void registry::retire_if_unused(share* source) {
@@ -400,7 +436,7 @@ void registry::retire_if_unused(share* source) {
     source->kind = share_kind::adoption;
     suspension held;
     const at_scope_end release{[&] { resume(held); }};
-    give_back({source}, urgency::when_safe, held);
+    give_back({source}, {}, held);
 }
 
 void registry::hold(region_name name, suspension& held) {

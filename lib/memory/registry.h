@@ -5,6 +5,7 @@
 // kernel holds on to a page, and its store would be lost with it.
 #pragma once
 
+#include "memory/index_lock.h"
 #include "memory/program.h"
 #include "memory/shares.h"
 
@@ -60,8 +61,14 @@ private:
     [[nodiscard]] share* adopt(share_kind kind, os::range pages, const address_map& map,
                                suspension& held);
     [[nodiscard]] mapped_part adopt_queue(os::range bytes);
-    enum class urgency : std::uint8_t { when_safe, now, unless_kept_from_child };
-    void give_back(const std::vector<share*>& adoptions, urgency when, suspension& held);
+    enum class purpose : std::uint8_t { change, fork };
+    // While I/O may be holding pages, whose stores would stay behind, only `needed` goes back.
+    void give_back(const std::vector<share*>& adoptions, os::range needed, suspension& held,
+                   purpose why = purpose::change);
+    void give_back_whole(share& adoption, std::span<const mapping> mappings, const address_map& map,
+                         bool single_threaded, suspension& held);
+    void give_back_part(const mapping& mapped, os::range needed, bool single_threaded,
+                        suspension& held);
     void retire_if_unused(share* source);
 
     void hold(region_name name, suspension& held);
@@ -79,13 +86,17 @@ private:
     // Held across requests to the daemon, which may wait for a stopped peer. The wrappers of calls
     // that touch no registered page take only the short lock; changing an index takes both.
     std::recursive_mutex _busy;
-    std::mutex _indexing;
+    index_lock _indexing;
     range_index<region_name> _by_address;
     range_index<const share*> _adopted_pages;
 
     std::map<region_name, region_entry> _regions;
     shares _shares;
     suspension _held_for_fork;
+    // Adopted pages that I/O may be holding stay shared through a fork. The child copies them, and
+    // the parent waits for it to close the pipe.
+    std::vector<mapping> _child_must_copy;
+    os::pipe_ends _until_copied;
 };
 
 } // namespace uhca::memory

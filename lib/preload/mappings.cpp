@@ -48,14 +48,14 @@ int protect(void* address, size_t length, int protection, bool has_key, Call cal
     const bool lowers = has_key || (protection & read_write) != read_write;
     driver::pending_change* pending =
         lowers || protection != read_write
-            ? begin(pages_at(address, length), lowers ? change::lower_protection : change::rework)
+            ? begin(pages_at(address, length), lowers ? change::lower_protection : change::adjust)
             : nullptr;
     const int result = call();
     end(pending);
     return result;
 }
 
-enum class advice_kind : std::uint8_t { passing, lasting, reworking };
+enum class advice_kind : std::uint8_t { passing, lasting, adjusting, reworking };
 
 // Only advice that is known to treat shared and private pages alike leaves them adopted.
 advice_kind kind_of(int advice) {
@@ -73,6 +73,10 @@ advice_kind kind_of(int advice) {
     case MADV_HUGEPAGE:
     case MADV_NOHUGEPAGE:
         return advice_kind::lasting;
+    case MADV_NORMAL: // these would undo the split that keeps realloc away
+    case MADV_RANDOM:
+    case MADV_SEQUENTIAL:
+        return advice_kind::adjusting;
     default:
         return advice_kind::reworking;
     }
@@ -118,7 +122,8 @@ UHCA_WRAPPER void* mremap(void* address, size_t length, size_t new_length, int f
     va_end(rest);
     const os::range from = pages_at(address, length);
     const os::range replaced = (flags & MREMAP_FIXED) != 0 ? pages_at(to, new_length) : os::range{};
-    driver::pending_change* moving = begin(from, change::rework);
+    const bool only_shrinks = new_length <= length && (flags & ~MREMAP_MAYMOVE) == 0;
+    driver::pending_change* moving = begin(from, only_shrinks ? change::adjust : change::rework);
     driver::pending_change* replacing = begin(replaced, change::unmap);
 
     const int saved = errno;
@@ -154,7 +159,9 @@ UHCA_WRAPPER int madvise(void* address, size_t length, int advice) {
     }
     const os::range pages = pages_at(address, length);
     driver::pending_change* pending =
-        kind == advice_kind::reworking ? begin(pages, change::rework) : nullptr;
+        kind >= advice_kind::adjusting
+            ? begin(pages, kind == advice_kind::reworking ? change::rework : change::adjust)
+            : nullptr;
     const int saved = errno;
     int result = UHCA_NEXT(madvise)(address, length, advice);
     // The two that only anonymous memory takes.

@@ -35,7 +35,7 @@ public:
 
     // Returns at once. Calling the result waits for the task and gives its value.
     template <plain_data Task>
-    auto start(const Task& task) const {
+    [[nodiscard]] auto start(const Task& task) const {
         send(performer{perform<Task>});
         send(task);
         return [this] { return receive<reply<Task>>(); };

@@ -3,6 +3,7 @@
 #include "tracer.h"
 
 #include <numeric>
+#include <ranges>
 #include <sys/shm.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -343,8 +344,9 @@ void expect_key_to_stop(way by, byte_span bytes, const std::function<void(byte_s
     EXPECT_EQ(status_of(memory.remote().key).way, "revoked");
     EXPECT_TRUE(holds_pattern(pages, 3));
 
-    // The new memory can be registered, and outlives the old key.
+    // The new memory can be registered, which does not revive the old key.
     const region successor{link.pd(), pages};
+    EXPECT_EQ(link.far_does(IBV_WR_RDMA_WRITE, 8, memory.remote()), IBV_WC_REM_ACCESS_ERR);
     memory.deregister();
     EXPECT_TRUE(holds_pattern(pages, 3));
     EXPECT_TRUE(link.works(successor));
@@ -389,6 +391,28 @@ PROMISE_BY(private_ways, promise2_an_unmapped_key_stops_working, free) {
     open_userfaultfd();
     const byte_span block = mapped_heap_block(64 * page_bytes);
     expect_key_to_stop(by, block, [&](byte_span) { heap_free(block); });
+}
+
+// News of one thread's unmapping must not revoke what another has registered there since.
+PROMISE(promise2_an_unmapped_key_stops_working, and_no_other_key_does) {
+    const device hca;
+    const auto churn = [&](bool through_wrapper) {
+        const endpoint end{hca};
+        end.qp.connect(end.qp.address());
+        for (int round = 0; round < rounds(150); ++round) {
+            const byte_span bytes = private_memory(4 * page_bytes);
+            const region memory{hca.pd(), bytes};
+            end.qp.post({IBV_WR_RDMA_WRITE, {end.memory.piece(0, 8)}, memory.remote()});
+            ASSERT_TRUE(completes(end.cq)) << "in round " << round;
+            if (through_wrapper) {
+                munmap(bytes.data(), bytes.size());
+            } else {
+                syscall(SYS_munmap, bytes.data(), bytes.size());
+            }
+        }
+    };
+    const std::array threads{std::jthread{churn, true}, std::jthread{churn, false},
+                             std::jthread{churn, false}};
 }
 
 // "A write's last byte becomes visible after all its other bytes."
@@ -436,7 +460,8 @@ auto start_write(const rig& link, const write_shape& shape, remote_memory remote
 
 // From the back, where a late byte is likeliest.
 bool all_are(byte_span bytes, std::byte value) {
-    return std::all_of(bytes.rbegin(), bytes.rend(), [&](std::byte is) { return is == value; });
+    return std::ranges::all_of(std::views::reverse(bytes),
+                               [&](std::byte is) { return is == value; });
 }
 
 // The owner looks after every instruction of the writer, so no order of stores can hide.

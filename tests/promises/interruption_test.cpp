@@ -1,11 +1,14 @@
 // Promise 4 for a process that is stopped inside a verbs call, and promise 5 for one that is killed
 // at any instruction.
+#include "os/names.h"
 #include "rig.h"
+#include "support/command.h"
+#include "support/settings.h"
 #include "tracer.h"
 
 #include <csignal>
 #include <fstream>
-#include <sys/wait.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 namespace uhca::test {
@@ -57,6 +60,7 @@ void expect_unrelated_work_to_go_on(const rig& link) {
     const endpoint fresh{link.hca()};
     fresh.qp.connect(fresh.qp.address());
     EXPECT_TRUE(link.works(fresh.memory));
+    EXPECT_EQ(link.far_does(IBV_WR_ATOMIC_FETCH_AND_ADD, 8, fresh.memory.remote()), IBV_WC_SUCCESS);
     link.near.end.qp.receive({link.near.end.memory.piece(0, small_bytes)});
     EXPECT_EQ(link.far_does(IBV_WR_SEND, small_bytes), IBV_WC_SUCCESS);
     EXPECT_TRUE(completes(link.near.end.cq));
@@ -87,6 +91,7 @@ constexpr std::array deliveries{
     delivery{"send", IBV_WR_SEND},
     delivery{.name = "send_to_an_armed_cq", .opcode = IBV_WR_SEND, .armed = true},
     delivery{.name = "send_to_an_srq", .opcode = IBV_WR_SEND, .srq = true},
+    delivery{.name = "send_to_an_armed_srq", .opcode = IBV_WR_SEND, .srq = true, .armed = true},
     delivery{"datagram", IBV_WR_SEND, IBV_QPT_UD},
     delivery{"write", IBV_WR_RDMA_WRITE},
     delivery{"write_with_immediate", IBV_WR_RDMA_WRITE_WITH_IMM},
@@ -115,8 +120,8 @@ struct sender : station {
     void post_message(std::size_t n) const {
         const std::size_t length = kind.adds() ? 8 : least_length + n;
         fill(end.memory.bytes(n * slot_bytes, length), n);
-        const std::size_t slot =
-            kind.adds() ? 0 : (kind.writes() ? first_write_slot + n : read_slot);
+        const std::size_t data_slot = kind.writes() ? first_write_slot + n : read_slot;
+        const std::size_t slot = kind.adds() ? 0 : data_slot;
         qp.value().post({.opcode = kind.opcode,
                          .pieces = {end.memory.piece(n * slot_bytes, length)},
                          .remote = inbox + (slot * slot_bytes),
@@ -149,7 +154,7 @@ class trial {
 public:
     trial(const device& hca, const delivery& kind, byte_span memory, const actor<sender>& victim,
           const actor<sender>& bystander)
-        : _kind(kind), _victim(victim), _bystander(bystander), _inbox(hca.pd(), memory),
+        : _hca(hca), _kind(kind), _victim(victim), _bystander(bystander), _inbox(hca.pd(), memory),
           _events(own(ibv_create_comp_channel(hca.context()))), _cq(hca, 64, _events.get()) {
         std::ranges::fill(memory, std::byte{});
         fill(slot(read_slot), 99);
@@ -169,7 +174,10 @@ public:
         deliver(victim, warm_up);
         gather(2);
         add_receive(victim);
-        if (kind.armed) {
+        if (kind.armed && _srq) {
+            ibv_srq_attr when_empty{.srq_limit = 1};
+            must(ibv_modify_srq(_srq->get(), &when_empty, IBV_SRQ_LIMIT), "ibv_modify_srq");
+        } else if (kind.armed) {
             must(ibv_req_notify_cq(_cq.get(), 0), "ibv_req_notify_cq");
         }
     }
@@ -201,26 +209,30 @@ public:
         gather(_kind.armed ? 3 : 4);
         expect_rest_to_go_on();
         EXPECT_TRUE(arrived(interrupted));
+        expect_one_event();
     }
 
     void expect_all_or_nothing() {
         expect_rest_to_go_on();
-        if (_kind.type == IBV_QPT_RC) {
-            _qps.front().post({.id = message_count});
-            expect_error(IBV_WC_RETRY_EXC_ERR);
-        }
-        if (!_kind.consumes_receive() || arrived(interrupted)) {
-            return;
-        }
         // The receive that it may have claimed is still there.
-        if (_kind.shares_receives()) {
+        const bool receive_is_left = _kind.consumes_receive() && !arrived(interrupted);
+        if (receive_is_left && _kind.shares_receives()) {
             _bystander([](sender& self) {
                 self.post_message(afterwards + 1);
                 self.expect_completion(afterwards + 1);
             });
             gather(_receives);
-        } else {
-            expect_error(IBV_WC_WR_FLUSH_ERR);
+        }
+        expect_one_event();
+        if (_kind.type == IBV_QPT_RC) {
+            _qps.front().post({});
+            EXPECT_TRUE(completes(_cq, IBV_WC_RETRY_EXC_ERR));
+        }
+        if (_srq) {
+            EXPECT_TRUE(raises(_hca, IBV_EVENT_QP_LAST_WQE_REACHED, _qps.front().get()));
+        }
+        if (receive_is_left && !_kind.shares_receives()) {
+            EXPECT_TRUE(completes(_cq, IBV_WC_WR_FLUSH_ERR));
         }
         EXPECT_FALSE(_cq.poll());
     }
@@ -300,7 +312,8 @@ private:
     void expect_rest_to_go_on() {
         collect();
         if (_kind.armed) {
-            EXPECT_TRUE(!arrived(interrupted) || wait_readable(_events->fd)) << "the event is lost";
+            EXPECT_TRUE(!arrived(interrupted) || wait_readable(event_file()))
+                << "the event is lost";
         } else {
             _bystander([](sender& self) { self.expect_completion(meanwhile); });
         }
@@ -312,23 +325,28 @@ private:
         } else {
             EXPECT_TRUE(arrived(afterwards) && (_kind.armed || arrived(meanwhile)));
         }
-        if (_kind.armed) {
-            expect_one_event();
-        }
     }
+
+    [[nodiscard]] int event_file() const { return _srq ? _hca.context()->async_fd : _events->fd; }
 
     void expect_one_event() const {
-        ASSERT_TRUE(wait_readable(_events->fd)) << "the event is lost";
-        ibv_cq* cq = nullptr;
-        void* context = nullptr;
-        must(ibv_get_cq_event(_events.get(), &cq, &context), "ibv_get_cq_event");
-        ibv_ack_cq_events(cq, 1);
+        if (!_kind.armed) {
+            return;
+        }
+        ASSERT_TRUE(wait_readable(event_file())) << "the event is lost";
+        if (_srq) {
+            EXPECT_TRUE(raises(_hca, IBV_EVENT_SRQ_LIMIT_REACHED, _srq->get()));
+        } else {
+            ibv_cq* cq = nullptr;
+            void* context = nullptr;
+            must(ibv_get_cq_event(_events.get(), &cq, &context), "ibv_get_cq_event");
+            ibv_ack_cq_events(cq, 1);
+        }
         std::ignore = status(); // so that the daemon has had its turn
-        EXPECT_FALSE(wait_readable(_events->fd, {})) << "the event came twice";
+        EXPECT_FALSE(wait_readable(event_file(), {})) << "the event came twice";
     }
 
-    void expect_error(ibv_wc_status expected) const { EXPECT_TRUE(completes(_cq, expected)); }
-
+    const device& _hca;
     delivery _kind;
     const actor<sender>& _victim;
     const actor<sender>& _bystander;
@@ -343,6 +361,8 @@ private:
 };
 
 constexpr std::size_t samples = 5;
+// A mapping, a copy through the kernel and, for sends only, the ring.
+constexpr std::array delivery_ways{way::adopted, way::process_vm, way::ring};
 
 void stop_at_each_step(const delivery& kind, way by) {
     const actor<sender> victim;
@@ -386,15 +406,112 @@ void kill_at_each_step(const delivery& kind, way by) {
 
 const bool delivery_tests_added = [] {
     for (const delivery& kind : deliveries) {
-        // A mapping, a copy through the kernel and, for sends, the ring.
-        constexpr std::array ways{way::adopted, way::process_vm, way::ring};
-        const auto chosen = std::span{ways}.first(kind.opcode == IBV_WR_SEND ? 3 : 2);
+        const auto chosen = std::span{delivery_ways}.first(kind.opcode == IBV_WR_SEND ? 3 : 2);
         add_tests(stopped_suite, kind.name, chosen, [=](way by) { stop_at_each_step(kind, by); });
         add_tests(killed_suite, kind.name, chosen,
                   [=](way by) { leak_check{}.around([&] { kill_at_each_step(kind, by); }); });
     }
     return true;
 }();
+
+// What happens at the other end of a send that stands still
+
+// `from` has sent one message, and stands in the post of a second. Three receives were posted.
+class interrupted_send {
+public:
+    interrupted_send(const remote_station& from, std::size_t length, std::size_t steps)
+        : _debugger(from.pid()) {
+        std::ignore = from.start([=](station& self) {
+            EXPECT_EQ(self.perform(IBV_WR_SEND, small_bytes), IBV_WC_SUCCESS);
+            mark_next_post(self.hca.context());
+            return self.perform(IBV_WR_SEND, length);
+        });
+        taken = _debugger.stop_after(steps);
+    }
+
+    static void post_receives(const station& to, const region& memory) {
+        for (std::size_t n = 0; n < 3; ++n) {
+            to.end.qp.receive({memory.piece(n * slot_bytes, slot_bytes)}, n);
+        }
+    }
+
+    void release() { _debugger.release(); }
+
+    std::size_t taken = 0;
+
+private:
+    tracer _debugger;
+};
+
+// One thread waits for the sender in order to destroy what it is writing. The others do not wait,
+// and nor does that one once the sender is dead.
+PROMISE_BY(delivery_ways, promise4_a_stopped_call_delays_only_its_queues,
+           while_they_are_destroyed) {
+    const rig unrelated;
+    at_each_step(samples, [&](std::size_t steps) {
+        EXPECT_TRUE(wait_until([] { return entries_in("/proc/self/task") == 1; }));
+        remote_station victim;
+        std::optional<station> near{std::in_place};
+        connect(*near, victim);
+        interrupted_send::post_receives(*near, near->memory.emplace(near->hca, by));
+        interrupted_send it{victim, small_bytes, steps};
+        const std::jthread destroyer{[&] { near.reset(); }};
+        expect_unrelated_work_to_go_on(unrelated);
+        victim.kill();
+        return it.taken;
+    });
+}
+
+// The sender goes on into queues and memory whose owner is gone, and a newcomer has taken its
+// place.
+PROMISE_BY(delivery_ways, promise5_a_killed_process_wedges_no_other, receiver) {
+    leak_check{}.around([&] {
+        const remote_station from;
+        at_each_step(samples, [&](std::size_t steps) {
+            remote_station victim;
+            connect(from, victim);
+            offer(victim, by);
+            victim(
+                [](station& self) { interrupted_send::post_receives(self, self.memory.value()); });
+            interrupted_send it{from, small_bytes, steps};
+            victim.kill();
+            const rig newcomers;
+            expect_unrelated_work_to_go_on(newcomers);
+            it.release();
+            const auto result = from.receive<ibv_wc_status>();
+            EXPECT_TRUE(result == IBV_WC_SUCCESS || result == IBV_WC_RETRY_EXC_ERR) << result;
+            EXPECT_TRUE(forgotten(victim.pid()));
+            EXPECT_FALSE(newcomers.near.end.cq.poll());
+            return it.taken;
+        });
+    });
+}
+
+// The sender is failing the receiver's QP. Either nothing has happened, or all of it does.
+PROMISE(promise5_a_killed_process_wedges_no_other, send_that_is_too_long) {
+    leak_check{}.around([] {
+        const station near;
+        at_each_step(2 * samples, [&](std::size_t steps) {
+            remote_station victim;
+            connect(near, victim);
+            interrupted_send::post_receives(near, near.end.memory);
+            const interrupted_send it{victim, slot_bytes + 1, steps};
+            victim.kill();
+            EXPECT_TRUE(forgotten(victim.pid()));
+            EXPECT_TRUE(completes(near.end.cq, IBV_WC_SUCCESS, 0));
+            const bool failed = near.end.qp.state() == IBV_QPS_ERR;
+            if (!failed) {
+                EXPECT_FALSE(near.end.cq.poll()) << "a receive failed, but its QP did not";
+                near.end.qp.move_to(IBV_QPS_ERR);
+            }
+            EXPECT_TRUE(
+                completes(near.end.cq, failed ? IBV_WC_LOC_LEN_ERR : IBV_WC_WR_FLUSH_ERR, 1));
+            EXPECT_TRUE(completes(near.end.cq, IBV_WC_WR_FLUSH_ERR, 2));
+            EXPECT_FALSE(near.end.cq.poll());
+            return it.taken;
+        });
+    });
+}
 
 // A receiver that is emptying the ring
 
@@ -403,7 +520,7 @@ const bool delivery_tests_added = [] {
 class interrupted_poll {
 public:
     interrupted_poll(const station& near, const remote_station& receiver, std::size_t steps)
-        : _near(near), _debugger(receiver.pid()) {
+        : _near(near) {
         connect(near, receiver);
         const remote_memory memory = receiver([](station& self) {
             const target& mine =
@@ -419,6 +536,7 @@ public:
         {
             const daemon_paused still;
             send(1);
+            tracer& debugger = _debugger.emplace(receiver.pid());
             std::ignore = receiver.start([](station& self) {
                 const byte_span bytes = self.memory.value().bytes(slot_bytes, small_bytes);
                 EXPECT_TRUE(all_zero(bytes)) << "the send did not go through the ring";
@@ -426,14 +544,14 @@ public:
                 EXPECT_TRUE(completes(self.end.cq, IBV_WC_SUCCESS, 1));
                 EXPECT_TRUE(holds_pattern(bytes.first(untouched), 1));
             });
-            taken = _debugger.stop_after(steps);
+            taken = debugger.stop_after(steps);
         }
         fill(near.bytes(small_bytes), 2);
         near.post(IBV_WR_SEND, small_bytes);
         near.post(IBV_WR_RDMA_WRITE, 8, memory + (slot_bytes + untouched));
     }
 
-    void release() { _debugger.release(); }
+    void release() { _debugger.reset(); }
 
     static constexpr std::size_t untouched = small_bytes - 8; // by the write
     std::size_t taken = 0;
@@ -445,7 +563,7 @@ private:
     }
 
     const station& _near;
-    tracer _debugger;
+    std::optional<tracer> _debugger;
 };
 
 PROMISE_BY(ring_only, promise4_a_stopped_call_delays_only_its_queues, poll) {
@@ -575,6 +693,34 @@ const bool command_tests_added = [] {
     }
     return true;
 }();
+
+// The daemon of a fabric of this test's own. Its members keep their memory, and no call hangs.
+PROMISE(promise5_a_killed_process_wedges_no_other, daemon) {
+    std::string folder = std::filesystem::temp_directory_path() / "uhca-test-XXXXXX";
+    setenv(names::fabric_variable, mkdtemp(folder.data()), 1);
+    const command lease{{uhca_binary(), "run", "--", "sh", "-c", "echo up; exec sleep 600"}};
+    ASSERT_TRUE(wait_until([&] { return !lease.out().empty(); }));
+    peer{[](const channel&) {
+        const device hca;
+        target memory{hca, way::adopted};
+        target unmapped{hca, way::adopted};
+        const byte_span bytes = memory.bytes();
+        fill(bytes, 1);
+        const child_process daemon{status().daemon_pid};
+        daemon.signal(SIGKILL);
+        ASSERT_TRUE(wait_until([&] { return !daemon.running(); }));
+
+        EXPECT_TRUE(holds_pattern(bytes, 1));
+        expect_separate_copies(bytes, fork);
+        must(madvise(bytes.data(), bytes.size(), MADV_DONTNEED), "madvise");
+        EXPECT_TRUE(all_zero(bytes));
+        EXPECT_EQ(syscall(SYS_munmap, unmapped.bytes().data(), page_bytes), 0);
+        EXPECT_EQ(error_of(ibv_reg_mr(hca.pd(), bytes.data(), bytes.size(), 0)), EIO);
+        std::fflush(stdout);
+        _exit(0); // destroying is refused too
+    }}.join();
+    std::filesystem::remove_all(folder);
+}
 
 // "Its peers see what a real fabric shows", however the process ends.
 

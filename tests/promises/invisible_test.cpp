@@ -23,6 +23,15 @@ namespace {
 constexpr std::size_t area_bytes = 8 * page_bytes;
 using area = std::array<std::byte, area_bytes>;
 
+void interrupt_often(void (*handler)(int)) {
+    struct sigaction action{};
+    action.sa_handler = handler;
+    action.sa_flags = SA_RESTART;
+    must(sigaction(SIGALRM, &action, nullptr), "sigaction");
+    const itimerval often{{0, 200}, {0, 200}};
+    must(setitimer(ITIMER_REAL, &often, nullptr), "setitimer");
+}
+
 // "Registering and deregistering change nothing that a program can see through libc."
 
 PROMISE(promise1_nothing_visible_changes, descriptors_threads_and_signals) {
@@ -91,6 +100,20 @@ PROMISE_BY(region_ways, promise1_nothing_visible_changes, after_a_memory_call_th
     EXPECT_TRUE(link.works(memory));
 }
 
+// Profilers and collectors map and protect memory in their handlers.
+PROMISE(promise1_nothing_visible_changes, memory_calls_in_a_signal_handler) {
+    const device hca;
+    const target memory{hca, way::adopted};
+    static const byte_span unregistered = private_memory(page_bytes);
+    static std::atomic<int> handled = 0;
+    interrupt_often(
+        [](int) { handled += mprotect(unregistered.data(), page_bytes, PROT_READ) + 1; });
+    while (handled < rounds(2000)) {
+        munmap(private_memory(page_bytes).data(), page_bytes);
+    }
+    EXPECT_TRUE(reached_by(memory, way::adopted));
+}
+
 // Closing any descriptor of a file drops the process's record locks on it.
 PROMISE(promise1_nothing_visible_changes, locks_on_a_shared_file) {
     const rig link;
@@ -145,6 +168,8 @@ PROMISE(promise1_nothing_visible_changes, under_a_limit_on_file_size) {
 class own_fault_handler {
 public:
     explicit own_fault_handler(byte_span watched) : _page(watched.first(page_bytes)) {
+        uffdio_api handshake{.api = UFFD_API};
+        must(ioctl(_faults.get(), UFFDIO_API, &handshake), "UFFDIO_API");
         uffdio_register range{{reinterpret_cast<std::uintptr_t>(watched.data()), watched.size()},
                               UFFDIO_REGISTER_MODE_MISSING};
         must(ioctl(_faults.get(), UFFDIO_REGISTER, &range), "UFFDIO_REGISTER");
@@ -205,10 +230,10 @@ void give_back(region& memory, std::size_t how) {
         peer{[](const channel&) {}}.join();
         break;
     case 2:
-        must(madvise(bytes.data(), bytes.size(), MADV_DONTDUMP), "madvise");
+        must(madvise(bytes.data(), bytes.size(), MADV_NORMAL), "madvise");
         break;
     case 3:
-        must(mprotect(bytes.data(), bytes.size(), PROT_READ | PROT_WRITE), "mprotect");
+        must(mprotect(bytes.data(), bytes.size(), PROT_READ | PROT_WRITE | PROT_EXEC), "mprotect");
         break;
     default:
         EXPECT_EQ(mremap(bytes.data(), bytes.size(), bytes.size(), 0), bytes.data());
@@ -353,7 +378,7 @@ class fixed_buffer {
 public:
     explicit fixed_buffer(byte_span bytes)
         : _ring(static_cast<int>(
-              unless_forbidden(syscall(SYS_io_uring_setup, 1, &_layout), "io_uring"))),
+              unless_forbidden(syscall(SYS_io_uring_setup, 8, &_layout), "io_uring"))),
           _bytes(bytes) {
         const iovec whole{bytes.data(), bytes.size()};
         unless_forbidden(
@@ -362,6 +387,7 @@ public:
     }
 
     void expect_a_read_to_arrive() const {
+        std::ranges::fill(_bytes, std::byte{});
         const scratch_file source{0};
         source.write(pattern(_bytes.size(), 9));
         auto* entry = static_cast<io_uring_sqe*>(
@@ -392,11 +418,29 @@ PROMISE(promise1_no_store_is_lost, by_io_uring_into_pages_pinned_before) {
 }
 
 PROMISE(promise1_no_store_is_lost, by_io_uring_into_pages_pinned_while_adopted) {
-    const device hca;
-    target memory{hca, way::adopted};
-    const fixed_buffer pinned{memory.bytes()};
+    const rig link;
+    target memory{link.hca(), way::adopted, area_bytes};
+    const byte_span bytes = memory.bytes(0, area_bytes / 2);
+    const fixed_buffer pinned{bytes};
+    const auto expect_pin_to_hold = [&](const char* after) {
+        SCOPED_TRACE(after);
+        pinned.expect_a_read_to_arrive();
+        EXPECT_TRUE(memory.get() == nullptr || link.works(memory));
+    };
+
+    expect_separate_copies(memory.bytes(), fork);
+    expect_pin_to_hold("fork");
+    const byte_span rest = memory.bytes().last(page_bytes);
+    must(madvise(rest.data(), page_bytes, MADV_DONTNEED), "madvise");
+    EXPECT_TRUE(all_zero(rest));
+    expect_pin_to_hold("discarding another page");
+    must(mprotect(bytes.data(), bytes.size(), PROT_READ), "mprotect");
+    must(mprotect(bytes.data(), bytes.size(), PROT_READ | PROT_WRITE), "mprotect");
+    expect_pin_to_hold("mprotect");
     memory.deregister();
-    pinned.expect_a_read_to_arrive();
+    expect_pin_to_hold("deregistration");
+    expect_separate_copies(memory.bytes(), fork);
+    expect_pin_to_hold("a later fork");
 }
 
 PROMISE(promise1_no_store_is_lost, by_a_signal_handler) {
@@ -404,12 +448,7 @@ PROMISE(promise1_no_store_is_lost, by_a_signal_handler) {
     static const byte_span bytes = private_memory(busy_bytes);
     static std::atomic<std::uint64_t> signals = 0;
     static std::atomic<bool> lost = false;
-    struct sigaction action{};
-    action.sa_handler = [](int) { lost = !count_in_each_page(bytes, signals++) || lost; };
-    action.sa_flags = SA_RESTART;
-    must(sigaction(SIGALRM, &action, nullptr), "sigaction");
-    const itimerval often{{0, 200}, {0, 200}};
-    must(setitimer(ITIMER_REAL, &often, nullptr), "setitimer");
+    interrupt_often([](int) { lost = !count_in_each_page(bytes, signals++) || lost; });
 
     for (int round = 0; round < rounds(20); ++round) {
         region busy{hca.pd(), bytes};

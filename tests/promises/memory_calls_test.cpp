@@ -8,7 +8,6 @@
 #include <list>
 #include <pty.h>
 #include <random>
-#include <sys/wait.h>
 #include <unistd.h>
 
 namespace uhca::test {
@@ -143,27 +142,6 @@ bool has_flag(const void* address, const std::string& flag) {
 
 // "After fork parent and child have separate copies."
 
-// `split` returns as fork does. The child uses no more than a child of _Fork may.
-void expect_separate_copies(byte_span bytes, const std::function<pid_t()>& split) {
-    enum class stage { forked, parent_has_stored, child_saw_it, child_has_stored };
-    auto& reached = shared_value<stage>();
-    const std::vector<std::byte> before(bytes.begin(), bytes.end());
-    const pid_t pid = os::checked(split(), "fork");
-    if (pid == 0) {
-        const bool separate = wait_until([&] { return reached == stage::parent_has_stored; }) &&
-                              std::ranges::equal(bytes, before);
-        fill(bytes, 12);
-        reached = separate ? stage::child_has_stored : stage::child_saw_it;
-        _exit(0);
-    }
-    fill(bytes, 11);
-    reached = stage::parent_has_stored;
-    EXPECT_EQ(child_process{pid}.wait(), 0);
-    EXPECT_TRUE(wait_until([&] { return reached != stage::parent_has_stored; }));
-    EXPECT_TRUE(reached == stage::child_has_stored) << "the child saw its parent's stores";
-    EXPECT_TRUE(holds_pattern(bytes, 11));
-}
-
 MAPPING_PROMISE(promise1_fork_separates, fork) {
     expect_separate_copies(it.bytes, fork);
     it.expect_key_to_work();
@@ -250,7 +228,7 @@ PROMISE(promise1_fork_separates, earlier_advice_is_kept) {
     for (const auto& [advice, flag] : {std::pair{MADV_DONTFORK, "dc"},
                                        {MADV_WIPEONFORK, "wf"},
                                        {MADV_DONTDUMP, "dd"},
-                                       {MADV_RANDOM, "rr"}}) {
+                                       {MADV_NOHUGEPAGE, "nh"}}) {
         const byte_span bytes = private_memory(size);
         advise(middle(bytes), advice);
         region memory{link.pd(), bytes};
@@ -472,11 +450,16 @@ const bool heap_tests_added = [] {
 // As when free() trims the heap, and the heap grows again. calloc relies on the zeros.
 PROMISE(promise1_calls_behave_as_always, the_break_falls_and_rises) {
     const device hca;
+    // Room below the break, so that the allocator has no need to move it meanwhile.
+    const std::array room{heap_block(size), heap_block(size), heap_block(size), heap_block(size)};
+    std::ranges::for_each(std::span{room}.first(3), heap_free);
     constexpr std::intptr_t step = 2 * size;
     const byte_span top{static_cast<std::byte*>(sbrk(step)), step};
     fill(top, original);
     region memory{hca.pd(), top.last(size)};
-    ASSERT_EQ(sbrk(-step), top.data() + step) << "the heap grew meanwhile";
+    ASSERT_EQ(sbrk(0), top.data() + step) << "the heap grew meanwhile";
+    EXPECT_TRUE(reached_by(memory, way::adopted));
+    sbrk(-step);
     ASSERT_EQ(sbrk(step), top.data());
     EXPECT_TRUE(all_zero(top.last(size)));
     fill(top, 2);

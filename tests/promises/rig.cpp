@@ -12,7 +12,6 @@
 #include <gnu/lib-names.h>
 #include <linux/userfaultfd.h>
 #include <malloc.h>
-#include <sys/ioctl.h>
 #include <sys/shm.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -187,6 +186,26 @@ bool spin_until(byte_span bytes, std::byte value) {
     return last == value;
 }
 
+void expect_separate_copies(byte_span bytes, const std::function<pid_t()>& split) {
+    enum class stage { forked, parent_has_stored, child_saw_it, child_has_stored };
+    auto& reached = shared_value<stage>();
+    const std::vector<std::byte> before(bytes.begin(), bytes.end());
+    const pid_t pid = os::checked(split(), "fork");
+    if (pid == 0) {
+        const bool separate = wait_until([&] { return reached == stage::parent_has_stored; }) &&
+                              std::ranges::equal(bytes, before);
+        fill(bytes, 12);
+        reached = separate ? stage::child_has_stored : stage::child_saw_it;
+        _exit(0);
+    }
+    fill(bytes, 11);
+    reached = stage::parent_has_stored;
+    EXPECT_EQ(child_process{pid}.wait(), 0);
+    EXPECT_TRUE(wait_until([&] { return reached != stage::parent_has_stored; }));
+    EXPECT_TRUE(reached == stage::child_has_stored) << "the child saw its parent's stores";
+    EXPECT_TRUE(holds_pattern(bytes, 11));
+}
+
 scratch_file::scratch_file(std::size_t bytes)
     : _path(std::filesystem::temp_directory_path() / "uhca-test-XXXXXX"),
       _file(os::checked(mkostemp(_path.data(), O_CLOEXEC), "mkostemp")) {
@@ -215,11 +234,8 @@ idle_thread::idle_thread()
       }) {}
 
 os::unique_fd open_userfaultfd() {
-    os::unique_fd faults{static_cast<int>(unless_forbidden(
+    return os::unique_fd{static_cast<int>(unless_forbidden(
         syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY), "userfaultfd"))};
-    uffdio_api handshake{.api = UFFD_API};
-    must(ioctl(faults.get(), UFFDIO_API, &handshake), "UFFDIO_API");
-    return faults;
 }
 
 std::size_t entries_in(const std::filesystem::path& folder) {

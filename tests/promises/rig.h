@@ -85,6 +85,9 @@ std::atomic_ref<T> live(byte_span bytes, std::size_t offset = 0) {
 // Watches the last byte, with no call of verbs or of the kernel. False if it never takes the value.
 [[nodiscard]] bool spin_until(byte_span bytes, std::byte value);
 
+// `split` returns as fork does. The child uses no more than a child of _Fork may.
+void expect_separate_copies(byte_span bytes, const std::function<pid_t()>& split);
+
 // A file of zeros in the temporary folder, removed on destruction.
 class scratch_file {
 public:
@@ -112,7 +115,7 @@ private:
     std::jthread _thread;
 };
 
-// A userfaultfd of the test's own. Skips the test where that is forbidden.
+// A userfaultfd of the test's own, before its handshake. Skips the test where that is forbidden.
 os::unique_fd open_userfaultfd();
 
 [[nodiscard]] std::size_t entries_in(const std::filesystem::path& folder);

@@ -119,6 +119,20 @@ PROMISE(ways_work_when_process_vm_is_refused, to_the_requester_only_and_late) {
     expect_every_request_to_work(link, memory);
 }
 
+// Its pid then names a zombie, which has no memory.
+PROMISE(ways_work_when_process_vm_is_refused, because_the_main_thread_has_ended) {
+    std::thread{[] {
+        const rig link; // here, since a peer dies with the thread that made it
+        const buffer memory{link.pd(), 16 * page_bytes};
+        EXPECT_TRUE(wait_until([] { return !std::filesystem::exists("/proc/self/exe"); }));
+        expect_every_request_to_work(link, memory);
+        expect_every_request_to_work(link, buffer{link.pd(), size});
+        std::fflush(stdout);
+        _exit(0);
+    }}.detach();
+    syscall(SYS_exit, 0);
+}
+
 // Returns in a child that is process 1 of a new PID namespace. The caller waits, and ends with it.
 void enter_pid_namespace() {
     const std::string identity = std::to_string(getuid()) + " " + std::to_string(getuid()) + " 1";
@@ -219,47 +233,66 @@ PROMISE(ways_none_fails_and_names_the_cause, when_the_process_is_not_dumpable) {
 
 // "Atomics on one host are serialised by their target word, whichever way reaches it."
 
-PROMISE(ways_atomics_are_serialised, on_a_word_that_is_both_mapped_and_copied) {
-    auto& busy = shared_value<int>();
-    busy = 3;
-    const std::array<remote_station, 3> adders;
-    const device hca;
-    const byte_span bytes = private_memory(size);
-    const target small{hca, way::process_vm, bytes.subspan(page_bytes, 8)};
-    const region whole{hca.pd(), bytes};
-    EXPECT_TRUE(reached_by(whole, way::adopted));
-    EXPECT_TRUE(reached_by(small, way::process_vm));
-    // The same word again, at another address of the requester's.
-    const owned<ibv_mr> alias = own(ibv_reg_mr_iova(hca.pd(), bytes.data(), size, 0, full_access));
-    const std::array<remote_memory, 3> words{small.remote(), whole.remote(page_bytes),
-                                             remote_memory{page_bytes, alias->rkey}};
+struct three_adders {
+    std::atomic<int>& busy = shared_value<int>();
+    std::array<remote_station, 3> adders;
+    device hca;
 
-    // They add for as long as the slowest does, so that all overlap.
-    const int least = rounds(5000);
-    std::deque<endpoint> ends;
-    for (const remote_station& adder : adders) {
-        const queue_pair& qp = ends.emplace_back(hca).qp;
-        qp.connect(adder([ours = qp.address()](station& self) {
-            self.reconnect(ours);
-            return self.end.qp.address();
-        }));
+    // Each takes one of `words`, which all name the word at the start of `sum`.
+    void expect_no_loss(const std::array<remote_memory, 3>& words, byte_span sum) const {
+        // They add for as long as the slowest does, so that all overlap.
+        const int least = rounds(5000);
+        busy = static_cast<int>(adders.size());
+        std::deque<endpoint> ends;
+        for (const remote_station& adder : adders) {
+            const queue_pair& qp = ends.emplace_back(hca).qp;
+            qp.connect(adder([ours = qp.address()](station& self) {
+                self.reconnect(ours);
+                return self.end.qp.address();
+            }));
+        }
+        for (std::size_t n = 0; const remote_station& adder : adders) {
+            std::ignore = adder.start([=, busy = &busy, word = words.at(n++)](station& self) {
+                std::uint64_t added = 0;
+                while (*busy != 0 &&
+                       self.perform(IBV_WR_ATOMIC_FETCH_AND_ADD, 8, word) == IBV_WC_SUCCESS) {
+                    *busy -= std::cmp_equal(++added, least) ? 1 : 0;
+                }
+                return added;
+            });
+        }
+        std::uint64_t total = 0;
+        for (const remote_station& adder : adders) {
+            total += adder.receive<std::uint64_t>();
+        }
+        EXPECT_EQ(busy, 0);
+        EXPECT_EQ(live<std::uint64_t>(sum), total);
     }
-    for (std::size_t n = 0; n < adders.size(); ++n) {
-        std::ignore = adders.at(n).start([=, busy = &busy, word = words.at(n)](station& self) {
-            std::uint64_t added = 0;
-            while (*busy != 0 &&
-                   self.perform(IBV_WR_ATOMIC_FETCH_AND_ADD, 8, word) == IBV_WC_SUCCESS) {
-                *busy -= std::cmp_equal(++added, least) ? 1 : 0;
-            }
-            return added;
-        });
-    }
-    std::uint64_t sum = 0;
-    for (const remote_station& adder : adders) {
-        sum += adder.receive<std::uint64_t>();
-    }
-    EXPECT_EQ(busy, 0);
-    EXPECT_EQ(live<std::uint64_t>(small.bytes()), sum);
+};
+
+PROMISE(ways_atomics_are_serialised, on_a_word_that_is_both_mapped_and_copied) {
+    const three_adders it;
+    // A region has one mapped window. That of the whole lies beyond this page of a file.
+    const byte_span bytes = private_memory(size);
+    const scratch_file file{page_bytes};
+    map_memory(page_bytes, MAP_PRIVATE | MAP_FIXED, file.fd(), &bytes[page_bytes]);
+    const target whole{it.hca, way::adopted, bytes};
+    const target first_page{it.hca, way::adopted, bytes.first(page_bytes)};
+    EXPECT_EQ(status_of(whole.remote().key).mapped_bytes, 2 * page_bytes);
+    const owned<ibv_mr> from_zero =
+        own(ibv_reg_mr_iova(it.hca.pd(), bytes.data(), 8, 0, full_access));
+    it.expect_no_loss({whole.remote(), first_page.remote(), {0, from_zero->rkey}}, bytes);
+}
+
+PROMISE(ways_atomics_are_serialised, on_a_word_that_has_several_addresses) {
+    const three_adders it;
+    const byte_span bytes = map_memory(size, MAP_SHARED);
+    const auto registered_alias = [&] {
+        void* alias = mremap(bytes.data(), 0, size, MREMAP_MAYMOVE);
+        return target{it.hca, way::process_vm, {static_cast<std::byte*>(alias), size}};
+    };
+    const std::array aliases{registered_alias(), registered_alias(), registered_alias()};
+    it.expect_no_loss({aliases[0].remote(), aliases[1].remote(), aliases[2].remote()}, bytes);
 }
 
 // Adoption
@@ -317,7 +350,7 @@ PROMISE(ways_adoption, stops_where_libc_is_patched) {
                      reinterpret_cast<off_t>(glibc_symbol("madvise"))),
               std::ssize(jump));
     const buffer memory{link.pd(), size};
-    EXPECT_TRUE(copied_because(memory, "patched"));
+    EXPECT_TRUE(copied_because(memory, "libc"));
     EXPECT_TRUE(link.works(memory));
 }
 #endif
@@ -427,9 +460,9 @@ PROMISE_BY(ring_only, ways_the_ring_defers_only_the_copy, into_a_scatter_list) {
         std::vector<std::byte> message = pattern(length, length);
         message.resize(925);
         std::vector<std::byte> expected(size);
-        std::copy_n(&message[0], 5, &expected[2000]);
+        std::copy_n(message.data(), 5, &expected[2000]);
         std::copy_n(&message[5], 20, &expected[1000]);
-        std::copy_n(&message[25], 900, &expected[0]);
+        std::copy_n(&message[25], 900, expected.data());
         EXPECT_TRUE(same_bytes(memory.bytes(), expected)) << length << " bytes";
     }
 }

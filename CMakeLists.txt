@@ -20,6 +20,6 @@ endif()
 
 if(UHCA_TESTS)
   enable_testing()
-  add_subdirectory(tests)
   add_subdirectory(bench/micro)
+  add_subdirectory(tests)
 endif()

@@ -5,7 +5,3 @@ add_executable(uhca-micro data_path.cpp control_path.cpp)
 target_link_libraries(uhca-micro PRIVATE benchmark::benchmark_main uhca_test_support)
 target_compile_definitions(uhca-micro PRIVATE UHCA_BUILT_COMMAND="$<TARGET_FILE:uhca>")
 set_target_properties(uhca-micro PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-
-# Each once, bar the two largest inputs. Any verb that fails ends the program.
-uhca_add_test(NAME micro COMMAND uhca-micro --benchmark_min_time=0
-                                 "--benchmark_filter=-bytes:4294967296|live:10000")

@@ -12,6 +12,7 @@ include(cmake/conventions.cmake)
 add_subdirectory(lib)
 add_subdirectory(providers/uhca)
 add_subdirectory(tools)
+add_subdirectory(bench)
 add_subdirectory(examples)
 
 if(UHCA_FLOORS)

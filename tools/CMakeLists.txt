@@ -1,6 +1,11 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(fmt REQUIRED)
 
-add_executable(uhca main.cpp commands.cpp environment.cpp launch.cpp status.cpp text.cpp)
+add_library(uhca_text STATIC text.cpp)
+target_include_directories(uhca_text PUBLIC .)
+target_link_libraries(uhca_text PUBLIC uhca_os fmt::fmt)
+
+add_executable(uhca main.cpp commands.cpp environment.cpp launch.cpp status.cpp)
 target_compile_definitions(uhca PRIVATE UHCA_VERSION="${PROJECT_VERSION}")
-target_link_libraries(uhca PRIVATE uhca_folder CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(uhca PRIVATE uhca_folder uhca_text CLI11::CLI11 nlohmann_json::nlohmann_json)

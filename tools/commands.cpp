@@ -7,7 +7,6 @@
 #include "text.h"
 
 #include <algorithm>
-#include <cstdio>
 #include <cstdlib>
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -47,12 +46,6 @@ void bequeath(const os::unique_fd& lease) {
     os::checked(fcntl(lease.get(), F_DUPFD, lowest), "cannot keep the fabric's descriptor open");
 }
 
-void print(const std::string& text) {
-    if (std::fputs(text.c_str(), stdout) == EOF || std::fflush(stdout) == EOF) {
-        os::fail(errno, "cannot write to standard output");
-    }
-}
-
 } // namespace
 
 void run(const placement& place, command_line command) {
@@ -75,6 +68,14 @@ void run_private(const placement& place, command_line command) {
         complain("the fabric's daemon died while the command ran");
     }
     end_like(status);
+}
+
+void bench(command_line words) {
+    std::string program = installed_libraries() / names::bench_program;
+    std::vector<char*> command{words.begin(), words.end()};
+    command.front() = program.data();
+    command.push_back(nullptr);
+    execute({command.data(), words.size()});
 }
 
 void up(const std::optional<fabric::host_request>& host) {

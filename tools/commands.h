@@ -17,6 +17,8 @@ struct placement {
 
 [[noreturn]] void run(const placement& place, command_line command);
 [[noreturn]] void run_private(const placement& place, command_line command);
+// `words` begins with the word "bench".
+[[noreturn]] void bench(command_line words);
 void up(const std::optional<fabric::host_request>& host);
 void down();
 void print_status(bool as_json);

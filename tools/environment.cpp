@@ -59,7 +59,7 @@ variable including(const char* name, const std::string& entry) {
 }
 
 fs::path library_folder() {
-    fs::path folder = fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/uhca";
+    fs::path folder = installed_libraries();
     if (const auto at = folder.native().find_first_of(":;$"); at != std::string::npos) {
         throw std::runtime_error(fmt::format("the dynamic loader cannot be given the path '{}', "
                                              "because of its '{}'; move uhca to a path without it",
@@ -76,6 +76,10 @@ fs::path library_folder() {
 }
 
 } // namespace
+
+fs::path installed_libraries() {
+    return fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/uhca";
+}
 
 // Not under TMPDIR or XDG_RUNTIME_DIR: two terminals must agree on it, whatever their settings.
 fs::path inherited_folder() {

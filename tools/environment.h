@@ -16,6 +16,9 @@ struct variable {
 };
 using variables = std::vector<variable>;
 
+// The lib/uhca beside this program's bin.
+[[nodiscard]] std::filesystem::path installed_libraries();
+
 // What the caller's environment names, or else the defaults.
 [[nodiscard]] std::filesystem::path inherited_folder();
 [[nodiscard]] std::string inherited_host();

@@ -103,6 +103,10 @@ public:
     }
 
     int obey(command_line words) {
+        // The benchmarks are a program of their own, so that this one needs no libibverbs.
+        if (words.size() > 1 && words[1] == _bench->get_name()) {
+            bench(words.subspan(1));
+        }
         try {
             const auto dashes = std::ranges::find(words, std::string_view{"--"});
             _app.parse(static_cast<int>(dashes - words.begin()), words.data());
@@ -139,7 +143,7 @@ private:
         } else if (_daemon->parsed()) {
             fabric::become_daemon(_chosen.daemon_folder);
         } else {
-            throw CLI::ValidationError("name a command: run, up, down, status or env");
+            throw CLI::ValidationError("name a command: run, up, down, status, env or bench");
         }
     }
 
@@ -152,6 +156,8 @@ private:
     CLI::App* _down = _app.add_subcommand("down", "End the fabric");
     CLI::App* _status = _app.add_subcommand("status", "Show hosts, processes and their memory");
     CLI::App* _env = _app.add_subcommand("env", "Print the variables that join the running fabric");
+    CLI::App* _bench =
+        _app.add_subcommand("bench", "Measure bandwidth or latency, as perftest does");
     CLI::App* _daemon = _app.add_subcommand(fabric::daemon_command);
 };
 

@@ -1,5 +1,7 @@
 #include "text.h"
 
+#include "os/file.h"
+
 #include <cstdio>
 #include <fmt/format.h>
 
@@ -20,6 +22,12 @@ std::string shell_quoted(std::string_view text) {
         }
     }
     return word + "'";
+}
+
+void print(const std::string& text) {
+    if (std::fputs(text.c_str(), stdout) == EOF || std::fflush(stdout) == EOF) {
+        os::fail(errno, "cannot write to standard output");
+    }
 }
 
 void complain(std::string_view text) {

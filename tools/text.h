@@ -12,6 +12,9 @@ namespace uhca::tool {
 // For a POSIX shell: one word, in which nothing is expanded.
 [[nodiscard]] std::string shell_quoted(std::string_view text);
 
+// On standard output, at once. Throws if that fails.
+void print(const std::string& text);
+
 // One line on standard error.
 void complain(std::string_view text);
 

@@ -26,6 +26,7 @@ inline constexpr unsigned verbs_minor = 192;
 // In lib/uhca. The preload loads the runtime when a device is first opened.
 inline constexpr const char* preload_library = "libuhca-preload.so";
 inline constexpr const char* runtime_library = "libuhca-runtime.so";
+inline constexpr const char* bench_program = "uhca-bench";
 inline constexpr const char* provider_stem = "libuhca"; // libibverbs appends -rdmav34.so
 
 } // namespace uhca::names

@@ -4,4 +4,9 @@ add_executable(verbs_test cq_test.cpp datagram_test.cpp device_test.cpp failure_
 target_link_libraries(verbs_test PRIVATE uhca_test_support)
 # Optimising the cases would take longer than running them.
 target_compile_options(verbs_test PRIVATE -O0)
-uhca_add_test(NAME verbs COMMAND verbs_test --gtest_brief=1 MATRIX chip ways provider)
+
+uhca_add_test(NAME verbs COMMAND verbs_test --gtest_brief=1 --gtest_filter=-random_walk.*
+              MATRIX chip ways provider)
+# The walk has both chips in it already, and is quick enough to try every provider each time.
+uhca_add_test(NAME walk COMMAND verbs_test --gtest_filter=random_walk.*
+              MATRIX ways provider ALWAYS trap stock)

@@ -373,7 +373,9 @@ TEST_F(table_limit, pds) {
     const auto make = [](const device& hca, const endpoint&) {
         return result_of(ibv_alloc_pd(hca.context()));
     };
-    expect_to_fill(stated.max_pd, make, &context_status::pds);
+    // The PD that a provider takes for itself does not count against the program.
+    expect_to_fill(stated.max_pd, make,
+                   [](const context_status& context) { return context.pds - 1; });
 }
 
 TEST_F(table_limit, cqs) {

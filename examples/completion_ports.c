@@ -7,23 +7,26 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <time.h>
 #include <uhca/uhcadv.h>
 
 enum { message_bytes = 64, patience_seconds = 30 };
 
+static _Noreturn void fail(int error, const char* what) {
+    errno = error;
+    perror(what);
+    exit(EXIT_FAILURE);
+}
+
 static void check(int error, const char* what) {
     if (error != 0) {
-        fprintf(stderr, "completion_ports: %s: %s\n", what, strerror(error));
-        exit(EXIT_FAILURE);
+        fail(error, what);
     }
 }
 
 static void* created(void* object, const char* what) {
     if (object == NULL) {
-        perror(what);
-        exit(EXIT_FAILURE);
+        fail(errno, what);
     }
     return object;
 }

@@ -11,7 +11,7 @@ enum class buffer_use : std::uint32_t {
     qp = UHCADV_RES_TYPE_QP,
     srq = UHCADV_RES_TYPE_SRQ,
     cq = UHCADV_RES_TYPE_CQ,
-    address_vectors, // never from a program's allocator: a PD's parent domains share them
+    address_vectors = 0, // never from a program's allocator: a PD's parent domains share them
 };
 
 class device_buffer {

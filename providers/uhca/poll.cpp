@@ -281,6 +281,12 @@ Result read_member(ibv_cq_ex* cq) {
     return completion_queue::of(cq).current.wc.*Member;
 }
 
+// For the fields that no CQ of ours can be created with.
+template <typename Result, typename... Outputs>
+Result read_nothing(ibv_cq_ex* /*cq*/, Outputs... /*untouched*/) {
+    return Result();
+}
+
 int arm_tavor(ibv_cq* verbs, int solicited_only) {
     const completion_queue& cq = completion_queue::of(verbs);
     const auto command =
@@ -328,6 +334,11 @@ void add_extended_poll(completion_queue& cq) {
     cq.read_slid = read_member<&ibv_wc::slid>;
     cq.read_sl = read_member<&ibv_wc::sl>;
     cq.read_dlid_path_bits = read_member<&ibv_wc::dlid_path_bits>;
+    cq.read_completion_ts = read_nothing;
+    cq.read_completion_wallclock_ns = read_nothing;
+    cq.read_cvlan = read_nothing;
+    cq.read_flow_tag = read_nothing;
+    cq.read_tm_info = read_nothing;
 }
 
 int poll_with_ports(completion_queue& cq, int count, uhcadv_wc* completions) {

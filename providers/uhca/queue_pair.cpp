@@ -153,7 +153,7 @@ namespace {
 
 // Only bounds the arithmetic of the shape. The driver judges whether the WQEs fit the card.
 void check_sizes(const ibv_qp_cap& wanted, const ibv_device_attr& limits) {
-    const std::uint32_t longest_inline = hw::data_segment::inline_length.mask;
+    const std::uint32_t longest_inline = decltype(hw::data_segment::inline_length)::mask;
     require(
         std::cmp_less_equal(std::max(wanted.max_send_wr, wanted.max_recv_wr), limits.max_qp_wr) &&
             std::cmp_less_equal(std::max(wanted.max_send_sge, wanted.max_recv_sge),

@@ -9,19 +9,26 @@ void build_operation(ibv_qp_ex* qp, const request& one) {
     const auto [address, key] = one.remote;
     switch (one.opcode) {
     case IBV_WR_SEND:
-        return ibv_wr_send(qp);
+        ibv_wr_send(qp);
+        break;
     case IBV_WR_SEND_WITH_IMM:
-        return ibv_wr_send_imm(qp, one.immediate);
+        ibv_wr_send_imm(qp, one.immediate);
+        break;
     case IBV_WR_RDMA_WRITE:
-        return ibv_wr_rdma_write(qp, key, address);
+        ibv_wr_rdma_write(qp, key, address);
+        break;
     case IBV_WR_RDMA_WRITE_WITH_IMM:
-        return ibv_wr_rdma_write_imm(qp, key, address, one.immediate);
+        ibv_wr_rdma_write_imm(qp, key, address, one.immediate);
+        break;
     case IBV_WR_RDMA_READ:
-        return ibv_wr_rdma_read(qp, key, address);
+        ibv_wr_rdma_read(qp, key, address);
+        break;
     case IBV_WR_ATOMIC_CMP_AND_SWP:
-        return ibv_wr_atomic_cmp_swp(qp, key, address, one.compare_add, one.swap);
+        ibv_wr_atomic_cmp_swp(qp, key, address, one.compare_add, one.swap);
+        break;
     case IBV_WR_ATOMIC_FETCH_AND_ADD:
-        return ibv_wr_atomic_fetch_add(qp, key, address, one.compare_add);
+        ibv_wr_atomic_fetch_add(qp, key, address, one.compare_add);
+        break;
     default:
         throw std::logic_error("no builder for that opcode");
     }

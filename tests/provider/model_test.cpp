@@ -181,6 +181,7 @@ TEST(ExtendedCq, ReadsEveryFieldOfADatagram) {
     EXPECT_EQ(ibv_wc_read_slid(reader), hca.lid(1));
     EXPECT_EQ(ibv_wc_read_sl(reader), 5);
     EXPECT_EQ(ibv_wc_read_dlid_path_bits(reader), 0);
+    EXPECT_EQ(ibv_wc_read_completion_ts(reader), 0);
     EXPECT_EQ(uhcadv_wc_read_port_num(reader), 2);
     EXPECT_EQ(ibv_next_poll(reader), ENOENT);
     ibv_end_poll(reader);

@@ -87,7 +87,7 @@ public:
     mock_driver::region vectors{}; // Tavor's
 
 private:
-    queue_pair create_qp(qp_options options, provider driver) {
+    [[nodiscard]] queue_pair create_qp(qp_options options, provider driver) const {
         options.srq = srq ? srq->get() : nullptr;
         return driver == provider::ours ? extended_qp(card.hca.pd(), cq.get(), options)
                                         : queue_pair{card.hca.pd(), cq.get(), cq.get(), options};

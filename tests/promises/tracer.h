@@ -25,8 +25,8 @@ public:
     tracer& operator=(const tracer&) = delete;
     ~tracer() { release(); }
 
-    // Leaves the child stopped that many steps after its first mark, or at its second if that comes
-    // sooner. Returns the steps taken.
+    // Leaves the child stopped that many steps after its first mark, or at its second if its path
+    // leads there first. Returns `steps`, or in that case fewer.
     std::size_t stop_after(std::size_t steps);
     // False at the second mark.
     bool step();

@@ -5,7 +5,7 @@
 # shellcheck source=scripts/common.sh
 source "$(dirname -- "$0")/common.sh"
 
-compare=(python3 -B "$root/scripts/compare/main.py" "$@")
+compare=(/usr/bin/python3 -B "$root/scripts/compare/main.py" "$@")
 
 install_missing build pool floors compare
 # A wrong option should not wait for the build, nor should --help or --list.

@@ -1,7 +1,7 @@
+#include "../payload.h"
 #include "floors.h"
 #include "two_processes.h"
 
-#include <algorithm>
 #include <atomic>
 #include <cstring>
 #include <span>
@@ -76,19 +76,6 @@ private:
     ucp_ep_h _endpoint = nullptr;
 };
 
-// Reading must be bound by the caches, not by the loop.
-[[gnu::optimize("O3")]] std::uint64_t sum_of(std::span<const std::byte> bytes) {
-    const std::span words{reinterpret_cast<const std::uint64_t*>(bytes.data()), bytes.size() / 8};
-    std::uint64_t sum = 0;
-    for (const std::uint64_t word : words) {
-        sum += word;
-    }
-    for (const std::byte rest : bytes.subspan(words.size_bytes())) {
-        sum += std::to_integer<std::uint64_t>(rest);
-    }
-    return sum;
-}
-
 void send_all(const tag_endpoint& end, std::span<const std::byte> payload, std::uint64_t count) {
     std::array<ucs_status_ptr_t, window> flying{};
     for (std::uint64_t i = 0; i < count + window; ++i) {
@@ -99,13 +86,11 @@ void send_all(const tag_endpoint& end, std::span<const std::byte> payload, std::
     end.finish(end.receive({}));
 }
 
-void read_all(const tag_endpoint& end, std::span<std::byte> buffer, std::uint64_t count,
-              std::uint64_t expected_sum) {
+// With the very loop of `uhca bench --touch`.
+void read_all(const tag_endpoint& end, std::span<std::byte> buffer, std::uint64_t count) {
     for (std::uint64_t i = 0; i < count; ++i) {
         end.finish(end.receive(buffer));
-        if (sum_of(buffer) != expected_sum) {
-            throw std::runtime_error("a message arrived damaged");
-        }
+        bench::touch(buffer);
     }
     end.finish(end.send({}));
 }
@@ -118,13 +103,15 @@ double ucx_read_bandwidth(const settings& given) {
     return given.mib_per_second(run_both(given, [&](int side) {
         const tag_endpoint end{*boxes.at(side), *boxes.at(1 - side)};
         const std::span buffer{shared_pages(given.bytes), given.bytes};
-        std::ranges::fill(buffer, std::byte{1});
-        const std::uint64_t sum = sum_of(buffer);
+        const bench::pattern contents = bench::pattern_at(0);
         if (side == 0) {
+            bench::fill(buffer, contents);
             return seconds_of(given, [&](std::uint64_t count) { send_all(end, buffer, count); });
         }
-        std::ranges::fill(buffer, std::byte{0});
-        return seconds_of(given, [&](std::uint64_t count) { read_all(end, buffer, count, sum); });
+        const double seconds =
+            seconds_of(given, [&](std::uint64_t count) { read_all(end, buffer, count); });
+        bench::check(buffer, contents, {});
+        return seconds;
     }));
 }
 

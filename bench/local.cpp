@@ -41,16 +41,15 @@ void run_pinned(const settings& chosen, bool is_client, os::unique_fd socket, re
 
 [[noreturn]] void serve(settings chosen, os::unique_fd socket, const os::unique_fd& complaints) {
     chosen.progress_seconds = 0;
-    int status = EXIT_SUCCESS;
     try {
         report silence;
         run_pinned(chosen, false, std::move(socket), silence);
     } catch (const std::exception& error) {
-        status =
-            dynamic_cast<const peer_error*>(&error) == nullptr ? EXIT_FAILURE : abandoned_status;
         std::ignore = write(complaints.get(), error.what(), std::strlen(error.what()));
+        const bool abandoned = dynamic_cast<const peer_error*>(&error) != nullptr;
+        std::_Exit(abandoned ? abandoned_status : EXIT_FAILURE);
     }
-    std::exit(status);
+    std::exit(EXIT_SUCCESS);
 }
 
 class server_process {

@@ -4,6 +4,8 @@
 #include "run.h"
 #include "text.h"
 
+#include <cstdlib>
+
 namespace uhca::bench {
 namespace {
 
@@ -42,6 +44,6 @@ int main(int argc, char** argv) {
         return 2;
     } catch (const std::exception& error) {
         uhca::tool::complain(error.what());
-        return EXIT_FAILURE;
+        std::_Exit(EXIT_FAILURE);
     }
 }

@@ -104,22 +104,34 @@ void run_bandwidth(endpoint& end, handshake& peer, report& output) {
     peer.say_goodbye();
 }
 
-} // namespace
-
-void run_end(const settings& chosen, bool is_client, const std::function<channel()>& meet_peer,
-             report& output) {
-    const auto bystander = chosen.threaded ? std::make_unique<idle_thread>() : nullptr;
-    const device card{chosen};
-    handshake peer{meet_peer(), chosen, card.mtu, card.gid_index.has_value()};
-    const plan layout{chosen, peer.mtu(), peer.cycle()};
-    endpoint end{chosen, role{chosen, is_client}, card, layout};
+void run_with(endpoint& end, handshake& peer, report& output) {
+    const settings& chosen = end.chosen;
     if (chosen.verify && chosen.operation == verb::read && end.part.is_target) {
-        fill({end.exposed.bytes, layout.exposed_lane * chosen.qps}, pattern_at(0));
+        fill({end.exposed.bytes, end.layout.exposed_lane * chosen.qps}, pattern_at(0));
     }
     connect(end, peer);
     output.connected(end, peer.mtu());
     (chosen.is_latency ? run_latency : run_bandwidth)(end, peer, output);
     output.finish();
+}
+
+} // namespace
+
+void run_end(const settings& chosen, bool is_client, const std::function<channel()>& meet_peer,
+             report& output) {
+    const auto bystander = chosen.threaded ? std::make_unique<idle_thread>() : nullptr;
+    auto card = std::make_unique<device>(chosen);
+    handshake peer{meet_peer(), chosen, card->mtu, card->gid_index.has_value()};
+    const plan layout{chosen, peer.mtu(), peer.cycle()};
+    auto end = std::make_unique<endpoint>(chosen, role{chosen, is_client}, *card, layout);
+    try {
+        run_with(*end, peer, output);
+    } catch (...) {
+        // Destroying a QP may wait for the very peer that is stuck.
+        std::ignore = end.release();
+        std::ignore = card.release();
+        throw;
+    }
 }
 
 } // namespace uhca::bench

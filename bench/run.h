@@ -8,7 +8,8 @@
 
 namespace uhca::bench {
 
-// Meets the peer only after the device has proved fit for the options.
+// Meets the peer only after the device has proved fit for the options. After a failure the
+// verbs objects may be left for std::_Exit to release.
 void run_end(const settings& chosen, bool is_client, const std::function<channel()>& meet_peer,
              report& output);
 

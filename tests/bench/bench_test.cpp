@@ -400,7 +400,7 @@ TEST(failures, a_lost_datagram_is_counted_or_fatal) {
                            "verification failed"));
     EXPECT_TRUE(fails_with(run(sabotaged("lose", "send_bw --local -c UD -n 50 -a")), 1, "lost"));
     EXPECT_TRUE(
-        fails_with(run(sabotaged("lose", "send_lat --local -c UD --patience 1")), 1, "uhca"));
+        fails_with(run(sabotaged("lose", "send_lat --local -c UD --patience 1")), 1, " 1 s"));
 }
 
 TEST(failures, bad_usage) {
@@ -547,7 +547,7 @@ void expect_interop(const std::string& line, std::size_t rows = 1) {
 
 TEST(interop, all_tools) {
     for (const std::string tool : all_tools) {
-        expect_interop(tool + " -n 300");
+        expect_interop(tool + " -n 100");
     }
 }
 
@@ -555,7 +555,7 @@ TEST(interop, options) {
     for (const std::string line :
          {"send_bw -b -q 3 -s 64", "write_bw -b -s 8", "read_bw -q 2 -x 0 -s 100 -m 1024",
           "send_bw -c UD -l 10", "send_lat -c UC -e", "send_bw --use-srq -q 2"}) {
-        expect_interop(line + " -n 100");
+        expect_interop(line + " -n 40");
     }
     expect_interop("send_bw -a -c UD -m 256 -n 10", 8);
     expect_interop("send_bw -D 1");

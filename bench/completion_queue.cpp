@@ -37,10 +37,16 @@ void completion_queue::sleep() const {
 }
 
 void completion_queue::fail(ibv_wc_status status) {
-    throw peer_error(fmt::format("a request failed with '{}'; {}", ibv_wc_status_str(status),
-                                 status == IBV_WC_RETRY_EXC_ERR
-                                     ? "the peer went away, or is not on this fabric"
-                                     : "the peer went away, or has other options"));
+    const std::string text = fmt::format("a request failed with '{}'", ibv_wc_status_str(status));
+    switch (status) {
+    case IBV_WC_LOC_QP_OP_ERR:
+    case IBV_WC_LOC_PROT_ERR:
+        throw std::runtime_error(text);
+    case IBV_WC_RETRY_EXC_ERR:
+        throw peer_error(text + "; the peer went away, or is not on this fabric");
+    default:
+        throw peer_error(text + "; the peer went away, or has other options");
+    }
 }
 
 } // namespace uhca::bench

@@ -18,7 +18,7 @@
 namespace uhca::bench {
 namespace {
 
-// The server's status when it only suffered from the client's failure.
+// The server's status when it blames the client.
 constexpr int abandoned_status = 3;
 
 bool is_on_fabric() {
@@ -65,8 +65,8 @@ public:
         }
     }
 
-    // Waits for its end, and throws if it failed for a reason of its own.
-    void finish(std::chrono::milliseconds limit) {
+    // Waits for its end, and throws if it failed, unless it blames a client that is `to_blame`.
+    void finish(std::chrono::milliseconds limit, bool to_blame) {
         pollfd hang_up{.fd = _complaints.get(), .events = 0};
         if (poll(&hang_up, 1, static_cast<int>(limit.count())) != 1) {
             return;
@@ -79,7 +79,7 @@ public:
             throw std::runtime_error(
                 fmt::format("the server was ended by a signal: {}", strsignal(WTERMSIG(status))));
         }
-        if (WEXITSTATUS(status) != EXIT_SUCCESS && WEXITSTATUS(status) != abandoned_status) {
+        if (status != 0 && !(to_blame && WEXITSTATUS(status) == abandoned_status)) {
             throw std::runtime_error("the server failed: " + complaint);
         }
     }
@@ -129,11 +129,11 @@ void run_both_ends(const settings& chosen, report& output) {
     server_process server{child, std::move(complaints.read)};
     try {
         run_pinned(chosen, true, std::move(clients), output);
-    } catch (const peer_error&) {
-        server.finish(std::chrono::seconds{2});
+    } catch (const peer_error& error) {
+        server.finish(std::chrono::seconds{2}, std::strcmp(error.what(), peer_vanished) != 0);
         throw;
     }
-    server.finish(chosen.patience());
+    server.finish(chosen.patience(), false);
 }
 
 } // namespace uhca::bench

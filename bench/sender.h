@@ -153,7 +153,7 @@ private:
         while (count-- != 0) {
             const request next = next_request(at, count == 0);
             qp->wr_id = next.id;
-            qp->wr_flags = next.flags & IBV_SEND_SIGNALED;
+            qp->wr_flags = next.flags; // Soft-RoCE needs IBV_SEND_INLINE here too
             call_operation(at, next);
             if ((next.flags & IBV_SEND_INLINE) != 0) {
                 ibv_wr_set_inline_data(qp, reinterpret_cast<void*>(next.local), _shape.size);

@@ -220,6 +220,8 @@ void registry::after_fork_in_parent() {
 }
 
 void registry::after_fork_in_child() {
+    // Nothing takes it again, but ThreadSanitizer would order every later lock after it.
+    const std::scoped_lock lock{std::adopt_lock, _busy};
     for (const mapping& mapped : _child_must_copy) {
         _arena.take_copy(mapped);
     }

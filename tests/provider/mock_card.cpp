@@ -128,6 +128,7 @@ public:
 };
 
 mock_driver::mock_driver(const card_options& options) : card(with_device_id(options)) {
+    doorbells.reserve(1024); // a signal handler adds them
     static sysfs_folder sysfs;
     sysfs.show_only(card);
     setenv("UHCA_PROVIDER", card.driver == provider::stock ? "stock" : "uhca", 1);
@@ -359,7 +360,7 @@ std::ostream& operator<<(std::ostream& stream, const rung& doorbell) {
 namespace {
 
 template <typename Function>
-Function* in_libc(Function* /*wrapper*/, const char* name) {
+[[gnu::no_sanitize_thread]] Function* in_libc(Function* /*wrapper*/, const char* name) {
     return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
 }
 
@@ -369,7 +370,7 @@ bool is_device_file(const char* path) {
 
 mock_driver* driver_behind(int fd) {
     for (mock_driver* driver : plugged) {
-        if (driver != nullptr && fd >= 0 && driver->command_fd == fd) {
+        if (driver != nullptr && driver->command_fd == fd) {
             return driver;
         }
     }
@@ -425,9 +426,10 @@ ssize_t write(int fd, const void* bytes, std::size_t count) {
     return errno == 0 ? static_cast<ssize_t>(count) : -1;
 }
 
-void* mmap(void* address, std::size_t length, int protection, int flags, int fd,
-           off_t offset) noexcept {
-    if (mock_driver* const card = driver_behind(fd)) {
+// ThreadSanitizer calls this before it is ready for instrumented code.
+[[gnu::no_sanitize_thread]] void* mmap(void* address, std::size_t length, int protection, int flags,
+                                       int fd, off_t offset) noexcept {
+    if (mock_driver* const card = fd >= 0 ? driver_behind(fd) : nullptr) {
         return driver::map_trapped_uar(reinterpret_cast<hw::model_context*>(card), record_doorbell);
     }
     return in_libc(mmap, "mmap")(address, length, protection, flags, fd, offset);

@@ -256,8 +256,9 @@ private:
         EXPECT_TRUE(same_bytes(ours.cq, stock.cq));
         EXPECT_TRUE(same_bytes(ours.address_vectors, stock.address_vectors));
         EXPECT_EQ(ours.records, stock.records);
-        EXPECT_EQ(std::exchange(_ours.card.doorbells, {}),
-                  std::exchange(_stock.card.doorbells, {}));
+        EXPECT_EQ(_ours.card.doorbells, _stock.card.doorbells);
+        _ours.card.doorbells.clear();
+        _stock.card.doorbells.clear();
     }
 
     template <typename Action>

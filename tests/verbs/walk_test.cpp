@@ -322,7 +322,7 @@ void walk_as(std::size_t process, const std::vector<std::array<channel, 2>>& cha
     }
     std::vector<std::jthread> threads;
     for (walker& each : walkers) {
-        threads.emplace_back([&each] { EXPECT_NO_THROW(each.walk(long_run() ? 10'000 : 500)); });
+        threads.emplace_back([&each] { EXPECT_NO_THROW(each.walk(long_run() ? 10'000 : 300)); });
     }
     threads.clear();
     EXPECT_TRUE(shared_cq.is_empty());

@@ -15,6 +15,11 @@ completion_queue::completion_queue(const device& card, std::uint64_t entries, bo
         _extended = made(ibv_create_cq_ex(card.context.get(), &wanted),
                          "cannot create an extended CQ (--wr-api)");
         _queue.reset(ibv_cq_ex_to_cq(_extended));
+        // In rdma-core 44, Soft-RoCE's ibv_end_poll skips an entry after ibv_next_poll found none.
+        constexpr std::uint32_t soft_roce_vendor = 0xffffff;
+        if (card.limits.vendor_id == soft_roce_vendor) {
+            _batch = 1;
+        }
     } else {
         _queue.reset(
             made(ibv_create_cq(card.context.get(), static_cast<int>(entries), this, events, 0),

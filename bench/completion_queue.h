@@ -39,12 +39,12 @@ public:
     }
 
 private:
-    static constexpr unsigned batch = 64;
+    static constexpr unsigned longest_batch = 64;
 
     template <bool Detailed>
     unsigned empty(auto& take) {
         unsigned total = 0;
-        for (unsigned found = batch; found == batch; total += found) {
+        for (unsigned found = _batch; found == _batch; total += found) {
             found = poll<Detailed>(take);
         }
         return total;
@@ -52,7 +52,7 @@ private:
 
     template <bool Detailed>
     unsigned poll(auto& take) {
-        const int found = _extended == nullptr ? ibv_poll_cq(get(), batch, _entries.data())
+        const int found = _extended == nullptr ? ibv_poll_cq(get(), longest_batch, _entries.data())
                                                : poll_extended<Detailed>();
         if (found < 0) [[unlikely]] {
             throw std::runtime_error("cannot poll the completion queue");
@@ -83,7 +83,7 @@ private:
                 entry.qp_num = ibv_wc_read_qp_num(_extended);
                 entry.byte_len = ibv_wc_read_byte_len(_extended);
             }
-        } while (found < batch && (error = ibv_next_poll(_extended)) == 0);
+        } while (found < _batch && (error = ibv_next_poll(_extended)) == 0);
         ibv_end_poll(_extended);
         return error == 0 || error == ENOENT ? static_cast<int>(found) : -1;
     }
@@ -93,8 +93,9 @@ private:
 
     owner<ibv_cq, ibv_destroy_cq> _queue;
     ibv_cq_ex* _extended = nullptr;
+    unsigned _batch = longest_batch;
     bool _notified = false;
-    std::array<ibv_wc, batch> _entries{};
+    std::array<ibv_wc, longest_batch> _entries{};
 };
 
 } // namespace uhca::bench

@@ -3,7 +3,9 @@
 #include "os/signals_blocked.h"
 
 #include <array>
+#include <pthread.h>
 #include <sys/resource.h>
+#include <sys/rseq.h>
 #include <sys/stat.h>
 
 namespace uhca::memory {
@@ -133,12 +135,15 @@ void arena::detach(os::range pages, std::uint64_t offset) {
 }
 
 bool is_in_use_by_this_thread(os::range pages) {
-    // The kernel and libc store to the thread's control block and to errno unasked.
+    // The kernel and libc store to the thread's control block, its rseq area and errno unasked.
+    // These get no margin, since the program's next mapping often lies right beside them.
     const std::uint64_t page = os::page_size();
-    const std::array in_use{os::address_of(__builtin_frame_address(0)),
-                            os::address_of(__builtin_thread_pointer()), os::address_of(&errno)};
-    return std::ranges::any_of(
-        in_use, [&](std::uint64_t at) { return pages.overlaps({at - page, at + page}); });
+    const std::uint64_t frame = os::address_of(__builtin_frame_address(0));
+    const std::array<std::uint64_t, 3> stored_to{
+        pthread_self(), os::address_of(__builtin_thread_pointer()) + __rseq_offset,
+        os::address_of(&errno)};
+    return pages.overlaps({frame - page, frame + page}) ||
+           std::ranges::any_of(stored_to, [pages](std::uint64_t at) { return pages.contains(at); });
 }
 
 void copy_advice(const mapping& model, os::range pages) {

@@ -1,9 +1,12 @@
 #include "hca/delivery.h"
 
 #include "hca/responder.h"
+#include "hca/window.h"
 
 namespace uhca::hca {
 namespace {
+
+using hw::opcode;
 
 // multicast_position counts the members of all hosts, host by host.
 constexpr std::uint32_t positions_per_host = hw::max_multicast_members;
@@ -22,9 +25,16 @@ bool refuses_as_its_own(const device& dev, host& on, std::uint32_t qpn, const en
            dev.state.lid_owners[static_cast<std::size_t>(headers.slid)].observe().host == on.id;
 }
 
-[[gnu::noinline]] outcome deliver_to_group(device& dev, const request& outgoing,
+void lead_to(route& way, host& on, std::uint32_t port, qp& pair) {
+    way.to.on = &on;
+    way.to.pair = &pair;
+    way.port = static_cast<std::uint8_t>(port);
+}
+
+[[gnu::noinline]] outcome deliver_to_group(device& dev, route& way, const request& outgoing,
+                                           const local_spans<false>& local,
                                            send_progress& progress) {
-    const envelope& headers = outgoing.headers;
+    const envelope& headers = way.headers;
     if (headers.service != hw::transport::ud || !headers.has_grh ||
         headers.destination_qpn != ib::multicast_qpn) {
         return outcome::silence;
@@ -45,51 +55,124 @@ bool refuses_as_its_own(const device& dev, host& on, std::uint32_t qpn, const en
             if (qpn == 0 || refuses_as_its_own(dev, *on, qpn, headers)) {
                 continue;
             }
-            const std::uint32_t port =
-                hw::qp_path::port.of(on->qp_at(qpn).context.primary.port_pkey.load());
-            const outcome result = on->port_at(port).active.get()
-                                       ? respond(dev, {*on, port, qpn}, outgoing, progress)
-                                       : outcome::silence;
+            qp& member = on->qp_at(qpn);
+            lead_to(way, *on, hw::qp_path::port.of(member.context.primary.port_pkey.load()),
+                    member);
+            const outcome result = respond(dev, way, 0, outgoing, local, progress);
             if (result == outcome::busy || result == outcome::no_receive ||
                 result == failure(hw::syndrome::local_protection)) {
                 return result;
             }
         }
     }
+    position = 0;
     return outcome::done;
+}
+
+// Follows the route's headers through the subnet, to a QP's entry.
+[[gnu::noinline]] outcome follow(device& dev, route& way) {
+    const port_address end =
+        dev.state.lid_owners[static_cast<std::size_t>(way.headers.dlid)].observe();
+    if (!way.is_open || end.port == 0) {
+        return outcome::silence;
+    }
+    host* on = dev.fabric.find(end.host);
+    if (on == nullptr) {
+        return outcome::busy;
+    }
+    qp& pair = on->qp_at(way.headers.destination_qpn);
+    lead_to(way, *on, end.port, pair);
+    // A free entry's claim is not even touched: the daemon would not find it after a death.
+    return pair.number.get() == way.headers.destination_qpn && pair.number.get() != 0
+               ? outcome::done
+               : outcome::silence;
+}
+
+template <bool IsSingle>
+[[gnu::always_inline]] inline attempt carry(device& dev, host& on, qp& pair, bearings& known,
+                                            opcode operation) {
+    send_queue& sq = pair.sq;
+    route& way = known.way;
+    const auto& wqe = *reinterpret_cast<const hw::next_segment*>(known.from.wqes + sq.head.offset);
+    request outgoing{.opcode = operation, .psn = sq.psn};
+    local_spans<IsSingle> local;
+    outcome result = wqe_reader{dev, on, pair, known, wqe, sq.head.units}.read(outgoing, local);
+    if (result != outcome::done) [[unlikely]] {
+        return {result, 0};
+    }
+
+    const bool is_new = way.generation != known.from.generation;
+    if (is_new && ib::is_multicast(way.headers.dlid)) [[unlikely]] {
+        if constexpr (IsSingle) {
+            return {outcome::not_single, 0};
+        } else {
+            result = way.is_open ? deliver_to_group(dev, way, outgoing, local, sq.progress)
+                                 : outcome::silence;
+        }
+    } else {
+        if (is_new) [[unlikely]] {
+            result = follow(dev, way);
+        }
+        if (result == outcome::done) [[likely]] {
+            result = respond(dev, way, known.from.generation, outgoing, local, sq.progress);
+        }
+    }
+    // An unreliable sender never learns what became of its message.
+    if (result != outcome::done) [[unlikely]] {
+        const bool is_own_matter = result == outcome::busy || result == outcome::not_single ||
+                                   result == failure(hw::syndrome::local_protection);
+        if (known.from.service == hw::transport::rc || is_own_matter ||
+            (result == outcome::no_receive && !sq.progress.gives_up)) {
+            return {result, 0};
+        }
+    }
+    sq.psn = outgoing.next_psn(way);
+    return {outcome::done, outgoing.length};
+}
+
+// The usual requests each get a copy of the code in which their opcode is a constant.
+template <opcode Operation>
+[[gnu::noinline, gnu::flatten, gnu::hot]] attempt carry_single(device& dev, host& on, qp& pair,
+                                                               bearings& known) noexcept {
+    return carry<true>(dev, on, pair, known, Operation);
+}
+
+[[gnu::noinline, gnu::hot]] attempt carry_any(device& dev, host& on, qp& pair, bearings& known) {
+    const wqe_descriptor head = pair.sq.head;
+    if (head.opcode == opcode::nop) {
+        return {outcome::done, 0};
+    }
+    if (head.opcode != opcode::bind_window) {
+        return carry<false>(dev, on, pair, known, head.opcode);
+    }
+    constexpr std::size_t header = sizeof(hw::next_segment);
+    if (known.from.service == hw::transport::ud ||
+        head.units * hw::wqe_unit < header + sizeof(hw::bind_segment)) {
+        return {malformed, 0};
+    }
+    return {bind_window(
+                on, known.from.keys,
+                *reinterpret_cast<const hw::bind_segment*>(known.from.wqes + head.offset + header)),
+            0};
 }
 
 } // namespace
 
-outcome deliver(device& dev, const request& outgoing, send_progress& progress) {
-    const envelope& headers = outgoing.headers;
-    if (ib::is_multicast(headers.dlid)) [[unlikely]] {
-        return deliver_to_group(dev, outgoing, progress);
+attempt carry_head(device& dev, host& on, qp& pair, bearings& known) {
+    const opcode operation = pair.sq.head.opcode;
+    attempt made{outcome::not_single, 0};
+    if (operation == opcode::send) {
+        made = carry_single<opcode::send>(dev, on, pair, known);
+    } else if (operation == opcode::rdma_write) {
+        made = carry_single<opcode::rdma_write>(dev, on, pair, known);
+    } else if (operation == opcode::rdma_read) {
+        made = carry_single<opcode::rdma_read>(dev, on, pair, known);
+    } else if (operation == opcode::send_immediate) {
+        made = carry_single<opcode::send_immediate>(dev, on, pair, known);
+    } else if (operation == opcode::rdma_write_immediate) {
+        made = carry_single<opcode::rdma_write_immediate>(dev, on, pair, known);
     }
-    const port_address owner =
-        dev.state.lid_owners[static_cast<std::size_t>(headers.dlid)].observe();
-    if (owner.port == 0) {
-        return outcome::silence;
-    }
-    host* on = dev.fabric.find(owner.host);
-    if (on == nullptr) {
-        return outcome::busy;
-    }
-    if (!on->port_at(owner.port).active.get()) {
-        return outcome::silence;
-    }
-    const outcome result =
-        respond(dev, {*on, owner.port, headers.destination_qpn}, outgoing, progress);
-    if (result == outcome::no_receive) {
-        progress.rnr_timer = static_cast<std::uint8_t>(hw::qp_context::rnr_timer.of(
-            on->qp_at(headers.destination_qpn).context.next_receive.load()));
-    }
-    return result;
-}
-
-bool skip_member(const request& outgoing, send_progress& progress) {
-    ++progress.multicast_position;
-    return ib::is_multicast(outgoing.headers.dlid);
+    return made.result == outcome::not_single ? carry_any(dev, on, pair, known) : made;
 }
 
 } // namespace uhca::hca

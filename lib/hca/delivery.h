@@ -1,14 +1,16 @@
-// The direct path: finds where a request is going, and hands it over whole.
+// The direct path: reads one WQE, finds where it is going, and hands it over whole.
 #pragma once
 
-#include "hca/request.h"
+#include "hca/device.h"
 
 namespace uhca::hca {
 
-// `progress.rnr_timer` is set along with outcome::no_receive.
-[[nodiscard]] outcome deliver(device& dev, const request& outgoing, send_progress& progress);
+struct attempt {
+    outcome result;
+    std::uint32_t length; // once done
+};
 
-// After a wait for one member of a multicast group has been given up. False for a unicast.
-[[nodiscard]] bool skip_member(const request& outgoing, send_progress& progress);
+// The caller holds the SQ. After outcome::no_receive, the route leads to the QP that had none.
+[[nodiscard]] attempt carry_head(device& dev, host& on, qp& pair, bearings& known);
 
 } // namespace uhca::hca

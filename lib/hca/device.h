@@ -29,6 +29,11 @@ struct device {
         : fabric(shared), state(shared.state()), self(id), chores(state.memory.process(id).chores),
           daemon(line), reach(state.memory, id, line) {}
 
+    // Each entry into the engine begins with this. False if the fabric has no slot for the thread.
+    [[nodiscard]] bool enter() const {
+        return memory::worker::current().enlist(state.memory, self);
+    }
+
     void notify(const host& on, const qp& object) const {
         daemon.notify({on.id, object_kind::qp, index_in(on.qps, object)});
     }
@@ -67,7 +72,9 @@ struct device {
 // How an attempt at a request ends: with a syndrome, whose values these extend, or with a wait.
 enum class outcome : std::uint8_t {
     done = 0,
-    busy = 0xf0, // something that it needs is in other hands just now
+    buffer_gone = 0xe0, // the kernel refused the copy into a receive buffer
+    not_single = 0xf0,  // it has had no effect, and needs the code for any number of spans
+    busy,               // something that it needs is in other hands just now
     no_receive,
     silence, // the request or its answer would be lost on the way
 };
@@ -77,7 +84,7 @@ enum class outcome : std::uint8_t {
 }
 
 [[nodiscard]] constexpr bool is_wait(outcome result) {
-    return result >= outcome::busy;
+    return result >= outcome::not_single;
 }
 
 // Positions in queues and rings wrap.

@@ -18,7 +18,7 @@ bool is_own(const device& dev, const Object& object, std::uint32_t number) {
 [[gnu::noinline]] held_claim wait_for_sq(device& dev, qp& pair) {
     while (dev.daemon.is_connected()) {
         syscall(SYS_sched_yield);
-        if (held_claim held{pair.sq.holder, dev.self}) {
+        if (held_claim held{pair.sq.holder}) {
             return held;
         }
     }
@@ -26,7 +26,7 @@ bool is_own(const device& dev, const Object& object, std::uint32_t number) {
 }
 
 held_claim hold_sq(device& dev, qp& pair) {
-    held_claim held{pair.sq.holder, dev.self};
+    held_claim held{pair.sq.holder};
     return held ? std::move(held) : wait_for_sq(dev, pair);
 }
 
@@ -39,7 +39,7 @@ void ring_send(device& dev, host& on, hw::doorbell bell) {
     const held_claim held = hold_sq(dev, pair);
     if (held && pair.number.get() == qpn && pair.state() != hw::qp_state::reset) {
         announce_sends(dev, on, pair, bell);
-        run_sends(dev, on, pair);
+        run_sends(dev, on, pair, pair.sq.owners_bearings);
     }
 }
 
@@ -92,13 +92,18 @@ void retry(device& dev, device::stalled_qp stalled) {
     const held_claim held = hold_sq(dev, pair);
     if (held && is_own(dev, pair, pair.number.get())) {
         pair.sq.listed = false;
-        run_sends(dev, *on, pair);
+        run_sends(dev, *on, pair, pair.sq.owners_bearings);
     }
 }
 
 } // namespace
 
-[[gnu::flatten]] void ring(device& dev, host& on, hw::uar_register target, hw::doorbell bell) {
+[[gnu::flatten, gnu::hot]] void ring(device& dev, host& on, hw::uar_register target,
+                                     hw::doorbell bell) {
+    // A doorbell must not be lost, and slots come free as threads end.
+    while (!dev.enter()) [[unlikely]] {
+        syscall(SYS_sched_yield);
+    }
     if (target == hw::uar_register::send) {
         ring_send(dev, on, bell);
     } else if (target == hw::uar_register::cq) {
@@ -110,6 +115,9 @@ void retry(device& dev, device::stalled_qp stalled) {
 
 void do_chores(device& dev) {
     drop_stale_views(dev);
+    if (!dev.enter()) {
+        return;
+    }
     for (std::uint64_t bits = dev.chores.fetch_and(stale_views) & ~stale_views; bits != 0;
          bits &= bits - 1) {
         retry(dev, dev.stalled[std::countr_zero(bits)].atomic().exchange({}));
@@ -125,13 +133,14 @@ void drop_stale_views(device& dev) {
 
 bool place_deferred(device& dev, host& on, std::uint32_t cqn, std::uint32_t position) {
     const ring_id ring = on.cq_at(cqn).ring.get();
-    return ring == ring_id::none || place_until(dev, dev.state.ring(ring), position);
+    return ring == ring_id::none ||
+           (dev.enter() && place_until(dev, dev.state.ring(ring), position));
 }
 
 void receives_posted(device& dev, host& on, std::uint32_t qpn) {
     qp& pair = on.qp_at(qpn);
     if (pair.state() == hw::qp_state::error && is_own(dev, pair, qpn) &&
-        !flush_receives(dev, on, pair)) {
+        !(dev.enter() && flush_receives(dev, on, pair))) {
         dev.notify(on, pair);
     }
 }

@@ -14,82 +14,82 @@ struct keyed_range {
 };
 
 [[nodiscard]] constexpr std::uint32_t segment_bytes(std::uint32_t byte_count) {
-    const std::uint32_t length = hw::data_segment::length.of(byte_count);
-    return length == 0 ? hw::max_message_bytes : length;
+    return hw::data_segment::length.of(byte_count - 1) + 1; // 0 means 2 GiB
 }
 
 [[nodiscard]] constexpr std::uint32_t region_id(host_id on, std::uint32_t index) {
     return (static_cast<std::uint32_t>(on) * hw::mpt_table.entries) + index;
 }
 
-// Checks one table entry, of either kind, and leaves found.direct alone.
-[[nodiscard, gnu::always_inline]] inline access check_entry(const memory::region& entry,
-                                                            std::uint32_t pd, keyed_range wanted,
-                                                            memory::right right,
-                                                            memory::span& found) {
-    const memory::region_version version = entry.version.observe();
-    if (version.key != wanted.key) {
-        return access::denied;
+[[nodiscard]] inline key_space keys_of(device& dev, const host& on, process_id owner,
+                                       std::uint32_t pd) {
+    return {on.regions.data(), &dev.state.memory.process(owner).unmapping, pd,
+            hw::key_rotation(on.chip)};
+}
+
+[[nodiscard]] inline const memory::region& entry_for(const key_space& keys, hw::memory_key key) {
+    return keys
+        .regions[hw::mpt_table.index_of(static_cast<std::uint32_t>(key) >> keys.index_shift)];
+}
+
+// Pins and checks one table entry, of either kind, and leaves found.direct alone.
+[[nodiscard, gnu::always_inline]] inline access check_entry(const key_space& keys,
+                                                            keyed_range wanted, memory::right right,
+                                                            memory::pin pin, memory::span& found) {
+    using memory::region_identity;
+    const memory::region& entry = entry_for(keys, wanted.key);
+    pin.set(entry.id.get());
+    // Read first: when the daemon clears it, it has already revoked what was unmapped.
+    if (keys.unmapping->observe()) [[unlikely]] {
+        return access::busy;
     }
-    if (version.state != memory::region_state::live) [[unlikely]] {
-        return version.state == memory::region_state::suspended ? access::busy : access::denied;
+    const region_identity identity = entry.identity.observe();
+    if (identity != region_identity{wanted.key, memory::region_state::live}) [[unlikely]] {
+        return identity == region_identity{wanted.key, memory::region_state::suspended}
+                   ? access::busy
+                   : access::denied;
     }
     const std::uint64_t offset = wanted.iova - entry.iova.get();
-    const std::uint64_t length = entry.length.get();
-    if (entry.pd.get() != pd || !memory::grants(entry.rights.get(), right) || offset > length ||
-        wanted.length > length - offset) {
+    std::uint64_t end = 0;
+    if (entry.pd.get() != keys.pd || !memory::grants(entry.rights.get(), right) ||
+        __builtin_add_overflow(offset, wanted.length, &end) || end > entry.length.get())
+        [[unlikely]] {
         return access::denied;
     }
     found.source = &entry;
-    found.version = version;
     found.address = entry.address.get() + offset;
     found.length = wanted.length;
     return access::granted;
 }
 
-[[nodiscard, gnu::always_inline]] inline access check_region(device& dev, host& on,
-                                                             std::uint32_t pd, keyed_range wanted,
-                                                             memory::right right,
+// A window has no local rights and cannot be bound to, so with those this accepts only a region.
+[[nodiscard, gnu::always_inline]] inline access check_region(device& dev, const key_space& keys,
+                                                             keyed_range wanted,
+                                                             memory::right right, memory::pin pin,
                                                              memory::span& found) {
-    const memory::region& entry = on.region_at(wanted.key);
-    // Read first: when the daemon clears it, it has already revoked what was unmapped.
-    if (dev.state.memory.process(entry.owner.get()).unmapping.observe()) [[unlikely]] {
-        return access::busy;
-    }
-    if (entry.is_window.get()) {
-        return access::denied;
-    }
-    const access result = check_entry(entry, pd, wanted, right, found);
-    if (result == access::granted) {
-        found.direct = dev.reach.direct(entry, found.address, wanted.length);
+    const access result = check_entry(keys, wanted, right, pin, found);
+    if (result == access::granted) [[likely]] {
+        found.direct = dev.reach.direct(*found.source, found.address, wanted.length);
     }
     return result;
 }
 
-// What an rkey leads to.
-struct remote_target {
-    memory::span bytes;
-    memory::span window; // its source is null when the key named a region
-
-    [[nodiscard]] const memory::span* through_window() const {
-        return window.source != nullptr ? &window : nullptr;
-    }
-};
-
-[[nodiscard, gnu::always_inline]] inline access check_rkey(device& dev, host& on, std::uint32_t pd,
+// An rkey may also name a window.
+[[nodiscard, gnu::always_inline]] inline access check_rkey(device& dev, const key_space& keys,
                                                            keyed_range wanted, memory::right right,
-                                                           remote_target& found) {
-    found.window.source = nullptr;
-    if (const memory::region& entry = on.region_at(wanted.key); entry.is_window.get())
-        [[unlikely]] {
-        if (const access result = check_entry(entry, pd, wanted, right, found.window);
-            result != access::granted) {
-            return result;
-        }
-        wanted = {entry.window_target.get(), found.window.address, wanted.length};
-        right = memory::right::bind;
+                                                           memory::pin window_pin, memory::pin pin,
+                                                           memory::span& found) {
+    access result = check_entry(keys, wanted, right, pin, found);
+    if (result == access::granted && found.source->is_window.get()) [[unlikely]] {
+        window_pin.set(found.source->id.get());
+        result =
+            check_entry(keys, {found.source->window_target.get(), found.address, wanted.length},
+                        memory::right::bind, pin, found);
     }
-    return check_region(dev, on, pd, wanted, right, found.bytes);
+    if (result == access::granted) [[likely]] {
+        found.direct = dev.reach.direct(*found.source, found.address, wanted.length);
+    }
+    return result;
 }
 
 [[nodiscard]] constexpr outcome refusal(access result, hw::syndrome when_denied) {

@@ -5,7 +5,7 @@
 
 namespace uhca::hca {
 
-inline void set_state(qp& pair, hw::qp_state next) {
+[[gnu::noinline, gnu::cold]] inline void set_state(qp& pair, hw::qp_state next) {
     std::uint32_t flags = 0;
     do {
         flags = pair.context.flags.load();
@@ -22,7 +22,7 @@ inline void set_state(qp& pair, hw::qp_state next) {
 
 // Every event but `established` also fails the QP. The event comes first: should this process die
 // after it, the daemon does the rest.
-inline void raise(device& dev, host& on, qp& pair, qp_event event) {
+[[gnu::noinline, gnu::cold]] inline void raise(device& dev, host& on, qp& pair, qp_event event) {
     pair.events.atomic().fetch_or(bit_of(event));
     if (event != qp_event::established) {
         set_state(pair, hw::qp_state::error);

@@ -1,117 +1,45 @@
 #include "hca/receive_queue.h"
 
-#include "hca/keys.h"
-
 namespace uhca::hca {
 
-next_receive::next_receive(device& dev, host& on, qp& pair)
-    : _dev(dev), _host(on), _qp(pair), _queue(&pair.rq) {
-    if (const std::uint32_t word = pair.context.srq.load(); hw::qp_context::has_srq.of(word)) {
-        _srq = &on.srq_at(word);
-        _queue = &_srq->rq;
-        _srq_held = held_claim{_queue->holder, dev.self};
-        if (!_srq_held) {
-            return;
-        }
+bool take_bearings(device& dev, host& on, qp& pair, responder_bearings& found) {
+    const hw::qp_context& context = pair.context;
+    const process_id owner = pair.owner.get();
+    const std::uint32_t srq_word = context.srq.load();
+    srq* shared = hw::qp_context::has_srq.of(srq_word) ? &on.srq_at(srq_word) : nullptr;
+    receive_queue& queue = shared != nullptr ? shared->rq : pair.rq;
+    found = {&on,
+             &pair,
+             shared,
+             &queue,
+             dev.at<std::byte>(queue.buffer),
+             &dev.state.rings_of(owner),
+             keys_of(dev, on, owner, context.pd.load()),
+             keys_of(dev, on, owner, shared != nullptr ? shared->pd.get() : context.pd.load()),
+             bearings_of(on, on.cq_at(context.receive_cqn.load())),
+             context.responder.load(),
+             static_cast<std::uint16_t>(device::index_in(on.qps, pair)),
+             static_cast<std::uint16_t>(shared != nullptr ? device::index_in(on.srqs, *shared) : 0),
+             on.chip == hw::chip::tavor && shared == nullptr};
+    return found.wqes != nullptr;
+}
+
+[[gnu::noinline]] outcome next_receive::look_for_more(device& dev, const responder_bearings& at) {
+    const std::optional<std::uint32_t> waiting = count_waiting(dev, *at.on, *at.queue);
+    if (!waiting) {
+        return outcome::busy;
     }
-    if (_queue->known_posted == _queue->consumed) {
-        const std::optional<std::uint32_t> waiting = count_waiting(dev, on, *_queue);
-        if (!waiting) {
-            return;
-        }
-        if (*waiting == 0) {
-            _status = outcome::no_receive;
-            return;
-        }
-    }
-    _wqe = dev.at<hw::next_segment>(_queue->buffer,
-                                    std::uint64_t{_queue->head} * _queue->shape.stride);
-    if (_wqe != nullptr) {
-        _status = outcome::done;
-    }
+    return *waiting != 0 ? outcome::done : outcome::no_receive;
 }
 
-std::uint32_t next_receive::listed_sges() const {
-    if (_host.chip == hw::chip::arbel || _srq != nullptr) {
-        return _queue->shape.sges;
-    }
-    return std::min(_wqe->immediate.load() - 1, _queue->shape.sges);
-}
-
-outcome next_receive::scatter(std::uint32_t skip, std::uint32_t length, memory::span_list& to) {
-    const std::uint32_t pd = _srq != nullptr ? _srq->pd.get() : _qp.context.pd.load();
-    const auto* segment = reinterpret_cast<const hw::data_segment*>(_wqe + 1);
-    for (std::uint32_t left = listed_sges(); (skip | length) != 0; --left, ++segment) {
-        if (left == 0) {
-            return failure(hw::syndrome::local_length);
-        }
-        const hw::memory_key key{segment->lkey.load()};
-        if (key == hw::data_segment::end_of_list) {
-            return failure(hw::syndrome::local_length);
-        }
-        const std::uint32_t room = segment_bytes(segment->byte_count.load());
-        const std::uint32_t skipped = std::min(skip, room);
-        const std::uint32_t used = std::min(length, room - skipped);
-        skip -= skipped;
-        length -= used;
-        if (used != 0) {
-            const access result =
-                check_region(_dev, _host, pd, {key, segment->address.load() + skipped, used},
-                             memory::right::local_write, to.append());
-            if (result != access::granted) {
-                return refusal(result, hw::syndrome::local_protection);
-            }
-        }
-    }
-    return outcome::done;
-}
-
-std::uint32_t next_receive::wqe_word() const {
-    const std::uint32_t offset = _queue->head * _queue->shape.stride;
-    return _host.chip == hw::chip::tavor && _srq == nullptr
-               ? offset | hw::cqe::wqe_units(_wqe->immediate.load())
-               : offset;
-}
-
-receive_step next_receive::step(std::uint32_t next_psn) const {
-    const hw::queue_shape& shape = _queue->shape;
-    const std::uint32_t next = _srq != nullptr
-                                   ? _wqe->link_address.load() >> std::countr_zero(shape.stride)
-                                   : _queue->head + 1;
-    return {.qp_index = hw::qp_table.index_of(_qp.number.get()),
-            .srq_index = _srq != nullptr ? _srq->number.get() : 0,
-            .head = next < shape.depth ? next : 0,
-            .expected_psn = next_psn,
-            .consumed = static_cast<std::uint16_t>(_queue->consumed + 1)};
-}
-
-void next_receive::complete(cq_writer& writer, const hw::cqe& entry, bool solicited,
-                            std::uint32_t next_psn, std::optional<std::uint32_t> ring_tail) {
-    writer.commit(entry, solicited, step(next_psn), ring_tail);
-    after_consuming();
-}
-
-bool next_receive::fail(hw::syndrome why) {
-    cq_writer writer{_dev, _host, completion_queue()};
+bool next_receive::fail(hw::syndrome why) const {
+    cq_writer writer{_dev, _at.completions};
     if (!writer) {
         return false;
     }
-    receive_step failing = step(_qp.expected_psn);
-    failing.fails_qp = true;
-    writer.commit(error_cqe(_qp, false, why, wqe_word()), true, failing);
-    after_consuming();
+    writer.describe_error(*_at.pair, false, why, wqe_word());
+    complete(writer, {.expected_psn = _at.pair->expected_psn, .solicited = true, .fails_qp = true});
     return true;
-}
-
-void next_receive::after_consuming() {
-    if (_srq != nullptr) {
-        check_limit(_dev, _host, *_srq);
-    }
-    // The next WQE was written long ago, by another processor: fetch it before it is needed.
-    if (_queue->known_posted != _queue->consumed) {
-        __builtin_prefetch(
-            _dev.at<std::byte>(_queue->buffer, std::uint64_t{_queue->head} * _queue->shape.stride));
-    }
 }
 
 std::optional<std::uint32_t> count_waiting(device& dev, host& on, receive_queue& queue) {
@@ -131,7 +59,7 @@ std::optional<std::uint32_t> count_waiting(device& dev, host& on, receive_queue&
     return waiting;
 }
 
-void check_limit(device& dev, host& on, srq& shared) {
+[[gnu::noinline]] void check_limit(device& dev, host& on, srq& shared) {
     const std::uint32_t limit = shared.limit.get();
     const auto known = static_cast<std::uint16_t>(shared.rq.known_posted - shared.rq.consumed);
     if (known < limit && !shared.limit_reached.get() &&
@@ -142,14 +70,21 @@ void check_limit(device& dev, host& on, srq& shared) {
 }
 
 bool flush_receives(device& dev, host& on, qp& pair) {
-    const held_claim held{pair.rq.holder, dev.self};
+    const held_claim held{pair.responder};
     if (!held) {
         return false;
     }
     // An SRQ's receives belong to no QP, and stay.
-    while (pair.number.get() != 0 && pair.state() == hw::qp_state::error &&
-           !hw::qp_context::has_srq.of(pair.context.srq.load())) {
-        next_receive receive{dev, on, pair};
+    if (pair.number.get() == 0 || pair.state() != hw::qp_state::error ||
+        hw::qp_context::has_srq.of(pair.context.srq.load())) {
+        return true;
+    }
+    responder_bearings at{};
+    if (!take_bearings(dev, on, pair, at)) {
+        return false;
+    }
+    for (;;) {
+        const next_receive receive{dev, at};
         if (receive.status() != outcome::done) {
             return receive.status() == outcome::no_receive;
         }
@@ -157,7 +92,6 @@ bool flush_receives(device& dev, host& on, qp& pair) {
             return false;
         }
     }
-    return true;
 }
 
 void announce_receives(device& dev, receive_queue& queue, hw::doorbell bell, bool sized) {
@@ -169,12 +103,12 @@ void announce_receives(device& dev, receive_queue& queue, hw::doorbell bell, boo
     if (auto* ring = sized ? dev.at<std::byte>(queue.buffer) : nullptr) {
         std::uint32_t offset = bell.word0 & ~(queue.shape.stride - 1);
         std::uint32_t units = hw::receive_doorbell::first_units.of(bell.word0);
-        for (std::uint32_t left = count; left != 0 && offset < queue.shape.end(); --left) {
+        for (std::uint32_t left = count; left != 0 && offset < queue.end; --left) {
             auto& wqe = *reinterpret_cast<hw::next_segment*>(ring + offset);
             wqe.immediate.store(units);
             units = hw::next_segment::next_units.of(wqe.link_size.load());
             offset += queue.shape.stride;
-            offset = offset == queue.shape.end() ? 0 : offset;
+            offset = offset == queue.end ? 0 : offset;
         }
     }
     queue.rung.publish(static_cast<std::uint16_t>(queue.rung.get() + count));

@@ -1,47 +1,212 @@
-// A send WQE after it has been read and checked: all that its responder needs to know.
+// Reading a send WQE: checks it, and gathers all that its responder needs to know. Each word is
+// read once, since its owner could be changing it.
 #pragma once
 
 #include "hca/keys.h"
 
 namespace uhca::hca {
 
-// What the packets' headers would say.
-struct envelope {
-    hw::transport service;
-    bool has_grh;
-    std::uint8_t service_level;
-    std::uint8_t mtu;
-    std::uint16_t pkey;
-    ib::lid slid;
-    ib::lid dlid;
-    std::uint32_t source_qpn;
-    std::uint32_t destination_qpn;
-    std::uint32_t psn;
-    std::uint32_t qkey;          // UD
-    ib::global_route_header grh; // if has_grh
-};
-
-// Left uninitialised, like its span list; read_request sets what the opcode uses.
-struct request { // NOLINT(cppcoreguidelines-pro-type-member-init)
+struct request {
     hw::opcode opcode;
     bool solicited;
     hw::be32 immediate;
+    std::uint32_t psn;
     std::uint32_t length; // of the data alone
     hw::memory_key rkey;
     std::uint64_t remote_address;
     std::uint64_t swap_or_add;
     std::uint64_t compare;
-    envelope headers;
-    // The data, or for a read or an atomic its destination. A datagram's GRH comes first.
-    memory::span_list local;
 
-    [[nodiscard]] std::uint32_t next_psn() const {
-        return (headers.psn + ib::packets_for(length, headers.mtu)) & ib::psn_mask;
+    [[nodiscard]] bool is_send() const {
+        return opcode == hw::opcode::send || opcode == hw::opcode::send_immediate;
+    }
+    [[nodiscard]] bool is_atomic() const {
+        return opcode == hw::opcode::compare_swap || opcode == hw::opcode::fetch_add;
+    }
+    [[nodiscard]] std::uint32_t next_psn(const route& way) const {
+        return (psn + ib::packets_for(length, way.headers.mtu)) & ib::psn_mask;
     }
 };
 
-// Reads each word of the WQE once, since its owner could be changing it.
-[[nodiscard]] outcome read_request(device& dev, host& on, qp& pair, const hw::next_segment& wqe,
-                                   request& read);
+// The data, or for a read or an atomic its destination. A datagram's GRH comes first.
+template <bool IsSingle>
+using local_spans = memory::span_list<memory::pin_use::requester, IsSingle>;
+
+// False if the queue cannot be mapped. The caller holds the SQ.
+[[nodiscard]] bool take_bearings(device& dev, host& on, qp& pair, requester_bearings& found);
+
+// These fill in the route's headers, and have it looked up anew.
+void address_connected(host& on, const qp& pair, route& way);
+[[nodiscard]] outcome address_datagram(host& on, const qp& pair, const hw::address_vector& vector,
+                                       route& way);
+void set_grh_length(envelope& headers, hw::opcode operation, std::uint32_t length);
+
+inline constexpr outcome malformed = failure(hw::syndrome::local_qp_operation);
+
+class wqe_reader {
+public:
+    wqe_reader(device& dev, host& on, const qp& pair, bearings& known, const hw::next_segment& wqe,
+               std::uint32_t units)
+        : _dev(dev), _host(on), _qp(pair), _from(known.from), _way(known.way), _wqe(wqe),
+          _at(&wqe + 1), _end(&wqe + units) {}
+
+    // `read` has its opcode and PSN.
+    template <typename Spans>
+    [[nodiscard, gnu::always_inline]] outcome read(request& read, Spans& local) {
+        if (((_from.opcodes >> static_cast<unsigned>(read.opcode)) & 1) == 0) [[unlikely]] {
+            return malformed;
+        }
+        read.solicited = hw::next_segment::solicited.of(_wqe.flags.load());
+        if (read.opcode == hw::opcode::send_immediate ||
+            read.opcode == hw::opcode::rdma_write_immediate) {
+            read.immediate = hw::be32{_wqe.immediate.load()};
+        }
+        const bool is_datagram = read.is_send() && _from.service == hw::transport::ud;
+        if (const outcome result = is_datagram ? read_destination(local) : read_remote(read);
+            result != outcome::done) [[unlikely]] {
+            return result;
+        }
+        if (const outcome result = read_data(read, local); result != outcome::done) [[unlikely]] {
+            return result;
+        }
+        if (read.is_atomic() && read.length != sizeof(std::uint64_t)) [[unlikely]] {
+            return failure(hw::syndrome::local_length);
+        }
+        if (!Spans::is_single && is_datagram && _way.headers.has_grh) {
+            set_grh_length(_way.headers, read.opcode, read.length);
+        }
+        return outcome::done;
+    }
+
+private:
+    // Null if the WQE ends too soon.
+    template <typename Segment>
+    [[nodiscard, gnu::always_inline]] const Segment* take(std::size_t units = sizeof(Segment) /
+                                                                              hw::wqe_unit) {
+        if (static_cast<std::size_t>(_end - _at) < units) [[unlikely]] {
+            return nullptr;
+        }
+        return reinterpret_cast<const Segment*>(std::exchange(_at, _at + units));
+    }
+
+    [[nodiscard, gnu::always_inline]] outcome read_remote(request& read) {
+        if (_way.generation != _from.generation) [[unlikely]] {
+            address_connected(_host, _qp, _way);
+        }
+        if (read.is_send()) {
+            return outcome::done;
+        }
+        const auto* remote = take<hw::remote_segment>();
+        if (remote == nullptr) [[unlikely]] {
+            return malformed;
+        }
+        read.remote_address = remote->address.load();
+        read.rkey = hw::memory_key{remote->rkey.load()};
+        if (read.is_atomic()) {
+            const auto* operands = take<hw::atomic_segment>();
+            if (operands == nullptr) [[unlikely]] {
+                return malformed;
+            }
+            read.swap_or_add = operands->swap_or_add.load();
+            read.compare = operands->compare.load();
+        }
+        return outcome::done;
+    }
+
+    template <typename Spans>
+    [[nodiscard, gnu::always_inline]] outcome read_destination(Spans& local) {
+        // The QPN and the Q_Key lie at the same offsets on both chips.
+        const auto* segment = take<hw::arbel_datagram_segment>();
+        if (segment == nullptr) [[unlikely]] {
+            return malformed;
+        }
+        const hw::address_vector* vector = &segment->vector;
+        hw::address_vector fetched; // NOLINT(cppcoreguidelines-pro-type-member-init)
+        if (_from.chip == hw::chip::tavor) {
+            vector = &fetched;
+            if (const outcome result = fetch_vector(
+                    _dev, _from.keys, *reinterpret_cast<const hw::tavor_datagram_segment*>(segment),
+                    fetched);
+                result != outcome::done) [[unlikely]] {
+                return result;
+            }
+        }
+        const datagram_words words{vector->port_pd, vector->destination, vector->service,
+                                   segment->remote_qpn, segment->qkey};
+        if (_way.generation != _from.generation || _way.headers.has_grh || words != _way.datagram)
+            [[unlikely]] {
+            _way.datagram = words;
+            if (const outcome result = address_datagram(_host, _qp, *vector, _way);
+                result != outcome::done) {
+                return result;
+            }
+            if (_way.headers.has_grh) {
+                if constexpr (Spans::is_single) {
+                    return outcome::not_single;
+                }
+                local.append() = memory::span::of(&_way.headers.grh, sizeof(_way.headers.grh));
+            }
+        }
+        return outcome::done;
+    }
+
+    [[nodiscard]] static outcome fetch_vector(device& dev, const key_space& keys,
+                                              const hw::tavor_datagram_segment& segment,
+                                              hw::address_vector& vector);
+
+    template <typename Spans>
+    [[nodiscard, gnu::always_inline]] outcome read_data(request& read, Spans& local) {
+        const bool is_written = read.is_atomic() || read.opcode == hw::opcode::rdma_read;
+        std::uint64_t total = 0;
+        while (_at < _end) {
+            if (local.is_full()) [[unlikely]] {
+                return malformed;
+            }
+            const auto* segment = reinterpret_cast<const hw::data_segment*>(_at++);
+            const std::uint32_t byte_count = segment->byte_count.load();
+            const bool is_inline = hw::data_segment::is_inline.of(byte_count);
+            const std::uint32_t length = is_inline ? hw::data_segment::inline_length.of(byte_count)
+                                                   : segment_bytes(byte_count);
+            total += length;
+            if (total > _from.longest_message) [[unlikely]] {
+                return failure(hw::syndrome::local_length);
+            }
+            if (is_inline) {
+                const std::uint32_t further_units =
+                    (length + hw::data_segment::inline_header_bytes - 1) / hw::wqe_unit;
+                if (is_written || take<hw::next_segment>(further_units) == nullptr) [[unlikely]] {
+                    return malformed;
+                }
+                if (length != 0) {
+                    local.append() = memory::span::of(&segment->lkey, length);
+                }
+            } else {
+                memory::span& part = local.append();
+                const access result = check_region(
+                    _dev, _from.keys,
+                    {hw::memory_key{segment->lkey.load()}, segment->address.load(), length},
+                    is_written ? memory::right::local_write : memory::right::local_read,
+                    local.last_pin(), part);
+                if (result != access::granted) [[unlikely]] {
+                    return refusal(result, hw::syndrome::local_protection);
+                }
+            }
+            if constexpr (Spans::is_single) {
+                break;
+            }
+        }
+        read.length = static_cast<std::uint32_t>(total);
+        return Spans::is_single && (_at < _end || total == 0) ? outcome::not_single : outcome::done;
+    }
+
+    device& _dev;
+    host& _host;
+    const qp& _qp;
+    const requester_bearings& _from;
+    route& _way;
+    const hw::next_segment& _wqe;
+    const hw::next_segment* _at; // any segment is a whole number of these
+    const hw::next_segment* _end;
+};
 
 } // namespace uhca::hca

@@ -1,19 +1,277 @@
 // The receiving half of the transport: checks a request, places its data and completes it.
 #pragma once
 
+#include "hca/receive_queue.h"
 #include "hca/request.h"
+#include "hca/ring.h"
 
 namespace uhca::hca {
 
-struct destination {
-    host& on;
-    std::uint32_t port;
-    std::uint32_t qpn;
+// Whether the route's QP, which the caller holds, takes requests with the route's headers. If so,
+// completes the route. Only the daemon changes the answer.
+[[nodiscard]] outcome admit(device& dev, route& way, std::uint64_t generation);
+
+// An unreliable responder just drops what it refuses.
+[[nodiscard, gnu::cold]] outcome refuse(device& dev, const route& way, qp_event why);
+
+// For a copy that the kernel has refused: its memory was unmapped unnoticed, or its process has
+// died.
+[[nodiscard, gnu::cold]] outcome after_failed_copy(device& dev, const route& way,
+                                                   memory::copy_result how,
+                                                   memory::copy_result if_remote);
+
+[[nodiscard]] outcome operate_atomically(device& dev, const route& way, const request& incoming,
+                                         const memory::span& word,
+                                         std::span<const memory::span> result);
+
+// One admitted request, at a QP whose responder the caller holds. It has either its whole effect,
+// or none that repeating it would repeat; `progress` remembers the exception. A failure is the
+// syndrome that a reliable requester reports.
+template <typename Spans>
+class response {
+public:
+    response(device& dev, route& way, const request& incoming, const Spans& local)
+        : _dev(dev), _way(way), _to(way.to), _request(incoming), _local(local) {}
+
+    [[nodiscard, gnu::always_inline]] outcome give(send_progress& progress) {
+        qp& pair = *_to.pair;
+        const hw::transport service = _way.headers.service;
+        const hw::qp_state state = pair.state();
+        if (state == hw::qp_state::error ||
+            (pair.expected_psn != _request.psn && service == hw::transport::rc)) [[unlikely]] {
+            return outcome::silence;
+        }
+        if (state == hw::qp_state::rtr && service != hw::transport::ud && !pair.established)
+            [[unlikely]] {
+            raise(_dev, *_to.on, pair, qp_event::established);
+            pair.established = true;
+        }
+        if (_request.length > _way.longest_accepted) [[unlikely]] {
+            return refuse(_dev, _way, qp_event::invalid_request);
+        }
+        if (_request.is_send()) {
+            return accept_send();
+        }
+        if (_request.opcode == hw::opcode::rdma_write_immediate) {
+            return accept_write_with_immediate(progress);
+        }
+        const outcome result = access_memory();
+        if (result == outcome::done) [[likely]] {
+            pair.expected_psn = _request.next_psn(_way);
+        }
+        return result;
+    }
+
+private:
+    using copy_result = memory::copy_result;
+    using remote_spans = memory::span_list<memory::pin_use::responder, Spans::is_single>;
+
+    [[nodiscard]] outcome fail_receive(const next_receive& receive, outcome why) const {
+        if (is_wait(why)) {
+            return why;
+        }
+        if constexpr (Spans::is_single) {
+            return outcome::not_single;
+        }
+        if (!receive.fail(static_cast<hw::syndrome>(why))) {
+            return outcome::busy;
+        }
+        _dev.notify(*_to.on, *_to.pair);
+        return failure(why == failure(hw::syndrome::local_length)
+                           ? hw::syndrome::remote_invalid_request
+                           : hw::syndrome::remote_operation);
+    }
+
+    [[gnu::always_inline]] void complete(const next_receive& receive, cq_writer& writer,
+                                         std::uint32_t bytes,
+                                         std::optional<std::uint32_t> ring_tail = {}) const {
+        using hw::last_packet;
+        const bool only = ib::packets_for(_request.length, _way.headers.mtu) == 1;
+        last_packet kind = only ? last_packet::send_only : last_packet::send_last;
+        if (_request.opcode == hw::opcode::send_immediate) {
+            kind = only ? last_packet::send_only_immediate : last_packet::send_last_immediate;
+        } else if (_request.opcode == hw::opcode::rdma_write_immediate) {
+            kind = only ? last_packet::write_only_immediate : last_packet::write_last_immediate;
+        }
+        const receive_step step{.expected_psn = _request.next_psn(_way),
+                                .ring_tail = ring_tail.value_or(0),
+                                .is_deferred = ring_tail.has_value(),
+                                .solicited = _request.solicited};
+        const hw::be32 wqe{receive.wqe_word()};
+        const auto opcode = static_cast<std::uint8_t>(
+            hw::cqe::receive_service(_way.headers.service) | hw::cqe::receive_kind(kind));
+
+        hw::cqe& entry = writer.entry();
+        std::memcpy(static_cast<void*>(&entry), &_way.cqe_start, sizeof(_way.cqe_start));
+        if (ring_tail) {
+            entry.ee_context = hw::be32{*ring_tail};
+        }
+        entry.immediate = _request.immediate;
+        entry.byte_count = hw::be32{bytes};
+        entry.wqe = wqe;
+        entry.opcode = opcode;
+        entry.side = 0;
+        receive.complete(writer, step);
+    }
+
+    template <std::size_t Extent>
+    [[nodiscard, gnu::always_inline]] bool
+    nothing_is_overtaken(std::span<const memory::span, Extent> bytes) const {
+        return _to.rings->in_use.observe() == 0 ||
+               empty_rings(_dev, _to.pair->owner.get(), {_to.pair, memory::detached(bytes)});
+    }
+
+    [[nodiscard, gnu::always_inline]] outcome place(const remote_spans& buffer) const {
+        if (!nothing_is_overtaken(buffer.all())) [[unlikely]] {
+            return outcome::busy;
+        }
+        const copy_result copied = _dev.reach.copy(buffer.all(), _local.all());
+        if (copied == copy_result::done) [[likely]] {
+            return outcome::done;
+        }
+        return copied == copy_result::target_failed
+                   ? outcome::buffer_gone
+                   : after_failed_copy(_dev, _way, copied, copy_result::target_failed);
+    }
+
+    [[nodiscard, gnu::always_inline]] outcome accept_send() {
+        const next_receive receive{_dev, _to};
+        if (receive.status() != outcome::done) [[unlikely]] {
+            return receive.status();
+        }
+        const std::uint32_t header =
+            _way.headers.service == hw::transport::ud ? sizeof(ib::global_route_header) : 0;
+        const std::uint32_t bytes = header + _request.length;
+        const std::uint32_t skip = !Spans::is_single && _way.headers.has_grh ? 0 : header;
+        remote_spans buffer;
+        if (const outcome result = receive.scatter(skip, bytes - skip, buffer);
+            result != outcome::done) [[unlikely]] {
+            return fail_receive(receive, result);
+        }
+
+        // A copy that is long or goes through the kernel must not keep other senders out of the CQ.
+        const auto to = buffer.all();
+        const bool may_defer =
+            to.size() == 1 && to[0].direct == nullptr && bytes <= payload_ring::longest_payload;
+        if (may_defer) {
+            cq_writer writer{_dev, _to.completions};
+            if (!writer) [[unlikely]] {
+                return outcome::busy;
+            }
+            if (const auto ring_tail =
+                    defer_payload(_dev, _to, memory::span{to[0]}, memory::detached(_local.all()))) {
+                complete(receive, writer, bytes, ring_tail);
+                return outcome::done;
+            }
+        }
+        if (const outcome result = place(buffer); result != outcome::done) [[unlikely]] {
+            return result == outcome::buffer_gone
+                       ? fail_receive(receive, failure(hw::syndrome::local_protection))
+                       : result;
+        }
+        return report(receive, bytes);
+    }
+
+    [[nodiscard, gnu::always_inline]] outcome report(const next_receive& receive,
+                                                     std::uint32_t bytes) const {
+        cq_writer writer{_dev, _to.completions};
+        if (!writer) [[unlikely]] {
+            return outcome::busy;
+        }
+        complete(receive, writer, bytes);
+        return outcome::done;
+    }
+
+    [[nodiscard, gnu::always_inline]] outcome accept_write_with_immediate(send_progress& progress) {
+        const next_receive receive{_dev, _to};
+        if (receive.status() != outcome::done) [[unlikely]] {
+            return receive.status();
+        }
+        // The owner may already be using the data, so it must not be written twice.
+        if (const outcome result = progress.placed ? outcome::done : access_memory();
+            result != outcome::done) [[unlikely]] {
+            return result;
+        }
+        const outcome result = report(receive, _request.length);
+        progress.placed = result != outcome::done;
+        return result;
+    }
+
+    [[nodiscard, gnu::always_inline]] outcome access_memory() const {
+        using memory::right;
+        right needed = right::remote_write;
+        bool valid = hw::qp_context::writes.of(_to.rights);
+        if (_request.opcode == hw::opcode::rdma_read) {
+            needed = right::remote_read;
+            valid = hw::qp_context::reads.of(_to.rights);
+        } else if (_request.is_atomic()) {
+            needed = right::remote_atomic;
+            valid = hw::qp_context::atomics.of(_to.rights) &&
+                    _request.remote_address % sizeof(std::uint64_t) == 0;
+        }
+        if (!valid) [[unlikely]] {
+            return refuse(_dev, _way, qp_event::invalid_request);
+        }
+        if (!Spans::is_single && _request.length == 0) {
+            return nothing_is_overtaken(std::span<const memory::span>{}) ? outcome::done
+                                                                         : outcome::busy;
+        }
+
+        const memory::span_list<memory::pin_use::window, true> window;
+        memory::span_list<memory::pin_use::responder, true> target;
+        memory::span& found = target.append();
+        const access granted =
+            check_rkey(_dev, _to.keys, {_request.rkey, _request.remote_address, _request.length},
+                       needed, window.last_pin(), target.last_pin(), found);
+        if (granted != access::granted) [[unlikely]] {
+            return granted == access::busy ? outcome::busy
+                                           : refuse(_dev, _way, qp_event::access_error);
+        }
+        if (!nothing_is_overtaken(target.all())) [[unlikely]] {
+            return outcome::busy;
+        }
+        if (needed == right::remote_atomic) {
+            return operate_atomically(_dev, _way, request{_request}, memory::span{found},
+                                      memory::detached(_local.all()));
+        }
+        const bool writes = needed == right::remote_write;
+        const copy_result copied = writes ? _dev.reach.copy(target.all(), _local.all())
+                                          : _dev.reach.copy(_local.all(), target.all());
+        if (copied != copy_result::done) [[unlikely]] {
+            return after_failed_copy(_dev, _way, copied,
+                                     writes ? copy_result::target_failed
+                                            : copy_result::source_failed);
+        }
+        return outcome::done;
+    }
+
+    device& _dev;
+    route& _way;
+    responder_bearings& _to;
+    const request& _request;
+    const Spans& _local;
 };
 
-// Has either its whole effect, or none that repeating it would repeat; `progress` remembers the
-// exception. A failure is the syndrome that a reliable requester reports.
-[[nodiscard]] outcome respond(device& dev, const destination& to, const request& incoming,
-                              send_progress& progress);
+// `generation` is the fabric's, from before the route's headers were made.
+template <typename Spans>
+[[nodiscard, gnu::always_inline]] inline outcome
+respond(device& dev, route& way, std::uint64_t generation, const request& incoming,
+        const Spans& local, send_progress& progress) {
+    const held_claim held{way.to.pair->responder};
+    if (!held) [[unlikely]] {
+        return outcome::busy;
+    }
+    if (way.generation != dev.state.generation.observe()) [[unlikely]] {
+        if (const outcome result = admit(dev, way, generation); result != outcome::done) {
+            return result;
+        }
+    }
+    const outcome result = response<Spans>{dev, way, incoming, local}.give(progress);
+    // An owner that has ended meanwhile has lost its keys, but a dead host refuses nothing.
+    if (result != outcome::done && way.to.pair->number.get() == 0) [[unlikely]] {
+        return outcome::silence;
+    }
+    return result;
+}
 
 } // namespace uhca::hca

@@ -37,13 +37,11 @@ bool place(device& dev, const entry& message, const std::byte* payload) {
     if (region.state() == memory::region_state::revoked) {
         return true;
     }
-    const memory::span to{dev.reach.direct(region, message.address, message.length),
-                          &region,
-                          {},
-                          message.address,
-                          message.length};
+    const memory::span to{dev.reach.direct(region, message.address, message.length), &region,
+                          message.address, message.length};
     const memory::span from = memory::span::of(payload, message.length);
-    return dev.reach.copy({&to, 1}, {&from, 1}) != memory::copy_result::out_of_reach;
+    return dev.reach.copy(std::span{&to, 1}, std::span{&from, 1}) !=
+           memory::copy_result::out_of_reach;
 }
 
 bool conflicts(const entry& message, const ring_conflict& conflict) {
@@ -82,9 +80,11 @@ bool wait_for_room(payload_ring& ring, std::uint32_t new_tail) {
 
 } // namespace
 
-std::optional<std::uint32_t> defer_payload(device& dev, host& on, cq& queue, const qp& pair,
-                                           const memory::span& to,
-                                           std::span<const memory::span> from) {
+[[gnu::noinline]] std::optional<std::uint32_t> defer_payload(device& dev,
+                                                             const responder_bearings& at,
+                                                             const memory::span& to,
+                                                             std::span<const memory::span> from) {
+    cq& queue = *at.completions.queue;
     if (queue.ring.get() == ring_id::none || dev.self == process_id::daemon) {
         return std::nullopt;
     }
@@ -98,15 +98,15 @@ std::optional<std::uint32_t> defer_payload(device& dev, host& on, cq& queue, con
     cell<std::uint64_t>& in_use = dev.state.rings_of(queue.owner.get()).in_use;
     if (const std::uint64_t bit = std::uint64_t{1} << ring.bit; (in_use.get() & bit) == 0) {
         in_use.atomic().fetch_or(bit);
-        dev.notify(on, queue);
+        dev.notify(*at.on, queue);
     }
 
     const entry header{to.address, tail, to.source->id.get(), static_cast<std::uint16_t>(to.length),
-                       static_cast<std::uint16_t>(hw::qp_table.index_of(pair.number.get()))};
+                       at.qp_index};
     std::byte* place = bytes_at(ring, tail);
     std::memcpy(place, &header, sizeof(header));
     const memory::span payload = memory::span::of(place + sizeof(header), to.length);
-    if (dev.reach.copy({&payload, 1}, from) != memory::copy_result::done) {
+    if (dev.reach.copy(std::span{&payload, 1}, from) != memory::copy_result::done) {
         return std::nullopt;
     }
     return new_tail;
@@ -116,7 +116,7 @@ bool place_until(device& dev, payload_ring& ring, std::uint32_t position) {
     if (!is_before(ring.head.observe(), position)) {
         return true;
     }
-    const held_claim held{ring.placing, dev.self};
+    const held_claim held{ring.placing};
     if (!held) {
         return !is_before(ring.head.observe(), position);
     }
@@ -135,7 +135,7 @@ bool place_until(device& dev, payload_ring& ring, std::uint32_t position) {
     return true;
 }
 
-bool empty_busy_rings(device& dev, process_id owner, const ring_conflict& conflict) {
+[[gnu::noinline]] bool empty_rings(device& dev, process_id owner, const ring_conflict& conflict) {
     const ring_set& set = dev.state.rings_of(owner);
     for (std::uint64_t bits = set.in_use.observe(); bits != 0; bits &= bits - 1) {
         payload_ring& ring = dev.state.ring(set.rings[std::countr_zero(bits)].get());
@@ -161,7 +161,7 @@ bool tend_ring(device& dev, cq& queue) {
     if (!place_until(dev, ring, earlier_tail) || ring.tail_seen != earlier_tail) {
         return true;
     }
-    const held_claim held{queue.holder, dev.self};
+    const held_claim held{queue.holder};
     if (!held || ring.tail.get() != earlier_tail) {
         return true;
     }

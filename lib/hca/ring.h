@@ -10,8 +10,8 @@ namespace uhca::hca {
 
 // Copies a message into the CQ's ring, and returns the tail that committing its CQE will set. Empty
 // if the ring cannot take it. The caller holds the CQ, and has pinned both sides.
-[[nodiscard]] std::optional<std::uint32_t> defer_payload(device& dev, host& on, cq& queue,
-                                                         const qp& pair, const memory::span& to,
+[[nodiscard]] std::optional<std::uint32_t> defer_payload(device& dev, const responder_bearings& at,
+                                                         const memory::span& to,
                                                          std::span<const memory::span> from);
 
 // Places the entries before `position`. False if that has to be tried again.
@@ -26,13 +26,7 @@ struct ring_conflict {
 
 // Empties the rings of a process. If one is in other hands, that matters only when it still holds
 // a conflicting entry, and the result is then false.
-[[nodiscard]] bool empty_busy_rings(device& dev, process_id owner, const ring_conflict& conflict);
-
-[[nodiscard]] inline bool empty_rings(device& dev, process_id owner,
-                                      const ring_conflict& conflict) {
-    return dev.state.rings_of(owner).in_use.observe() == 0 ||
-           empty_busy_rings(dev, owner, conflict);
-}
+[[nodiscard]] bool empty_rings(device& dev, process_id owner, const ring_conflict& conflict);
 
 // For the daemon: places what has lain in the CQ's ring since the last call, so that data arrives
 // even if its receiver never polls. False once the ring has been idle and needs no more calls.

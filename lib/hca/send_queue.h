@@ -7,11 +7,9 @@
 
 namespace uhca::hca {
 
-// How often the daemon comes back to work that has no time of its own.
-inline constexpr std::chrono::microseconds tick{1000};
-
 void announce_sends(device& dev, host& on, qp& pair, hw::doorbell bell);
 
-void run_sends(device& dev, host& on, qp& pair);
+// `known` is what this process has worked out about the QP so far.
+void run_sends(device& dev, host& on, qp& pair, bearings& known);
 
 } // namespace uhca::hca

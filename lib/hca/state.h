@@ -4,6 +4,7 @@
 // holds all of its claims. Groups that different processes write lie on different cache lines.
 #pragma once
 
+#include "hca/bearings.h"
 #include "hw/cqe.h"
 #include "hw/qp_context.h"
 #include "hw/queue_shape.h"
@@ -15,7 +16,8 @@
 
 namespace uhca::hca {
 
-using memory::claim;
+using memory::claim_kind;
+using memory::claim_on;
 using memory::held_claim;
 using memory::process_id;
 using os::cell;
@@ -30,15 +32,18 @@ inline constexpr std::size_t max_hosts = 4096;
 
 // An RQ or an SRQ.
 struct receive_queue {
-    claim holder;
     std::uint16_t consumed;
     std::uint16_t known_posted; // saves reading the poster's cache line for each message
-    std::uint32_t head;         // the slot of the next WQE
+    std::uint32_t head;         // the offset of the next WQE
+    std::uint32_t end;          // of the last
     hw::queue_shape shape;
     memory::location buffer;
     memory::location record; // Arbel
 
-    alignas(line_pair) cell<std::uint16_t> rung; // Tavor: WQEs announced by doorbell
+    // Tavor: WQEs announced by doorbell. Its poster writes it, so it has cache lines of its own.
+    std::array<std::byte, line_pair> before_rung;
+    cell<std::uint16_t> rung;
+    std::array<std::byte, line_pair> after_rung;
 };
 
 // What a doorbell or a link says about a send WQE.
@@ -58,23 +63,29 @@ enum class send_wait : std::uint8_t {
 // How far the WQE at the head has come. Each step is taken once, however often it has to wait.
 struct send_progress {
     bool started;
-    bool placed;   // the data of a write with immediate is in place, but not yet reported
+    send_wait wait;
     bool finished; // only the send CQE remains
-    bool signalled;
+    bool placed;   // the data of a write with immediate is in place, but not yet reported
     bool uses_head_start;
+    bool gives_up; // UC and UD: without a receive it is dropped
     hw::syndrome result;
     std::uint8_t retries;
     std::uint8_t rnr_retries;
-    std::uint8_t rnr_timer; // the code in the last RNR NAK
     std::uint32_t byte_count;
     std::uint32_t multicast_position;
+
+    [[nodiscard]] bool is_untouched() const { return !started && wait == send_wait::none; }
+};
+
+struct alignas(4) port_address {
+    host_id host;
+    std::uint16_t port; // 0: no port has this LID
 };
 
 // Only the QP's own process and the daemon ever hold this claim.
 struct send_queue {
-    claim holder;
+    claim_on<claim_kind::sq> holder;
     bool has_head;
-    send_wait wait;
     bool listed;  // for the owner's next poll
     bool watched; // by the daemon's timer
     wqe_descriptor head;
@@ -94,6 +105,8 @@ struct send_queue {
     clock::time_point head_start_ends;
     cell<std::uint32_t> eager_stalls;
     std::uint32_t eager_stalls_seen;
+
+    bearings owners_bearings;
 };
 
 // Bits of qp::events, which the engine sets and the daemon reports.
@@ -110,8 +123,8 @@ struct alignas(line_pair) qp {
 
     alignas(line_pair) send_queue sq;
 
-    // rq.holder also covers these, with or without an SRQ.
-    alignas(line_pair) std::uint32_t expected_psn;
+    alignas(line_pair) claim_on<claim_kind::responder> responder;
+    std::uint32_t expected_psn;
     bool established;
     receive_queue rq;
 
@@ -129,28 +142,29 @@ struct alignas(line_pair) srq {
     cell<std::uint32_t> pd;
     cell<std::uint32_t> limit;
     cell<bool> limit_reached;
+
+    alignas(line_pair) claim_on<claim_kind::srq> holder;
     std::uint16_t consumed_when_armed;
     receive_queue rq;
 };
 
 // All that changes when a receive is consumed.
 struct receive_step {
-    std::uint32_t qp_index;  // 0: this completion consumes no receive
-    std::uint32_t srq_index; // 0: the QP's own RQ
     std::uint32_t head;
     std::uint32_t expected_psn;
+    std::uint32_t ring_tail; // if is_deferred
     std::uint16_t consumed;
+    bool is_deferred;
+    bool solicited;
     bool fails_qp;
 };
 
-// A completion takes effect through several stores. They are listed here first, and one store to
-// `committed` decides: if its writer dies after that, the daemon makes them again.
+// A completion takes effect through several stores. They are listed in the CQ's journal first,
+// and one store commits that: if its writer dies afterwards, the daemon makes them again.
 struct completion_journal {
-    cell<bool> committed;
-    std::uint8_t owner_byte;
-    bool solicited;
     std::uint32_t position;
-    std::uint32_t ring_tail;
+    std::uint16_t qp_index;
+    std::uint16_t srq_index; // 0: the QP's own RQ
     receive_step step;
 };
 
@@ -173,14 +187,17 @@ struct alignas(line_pair) cq {
     cell<bool> has_channel;
     cell<bool> overrun;
 
-    alignas(line_pair) claim holder;
+    alignas(line_pair) claim_on<claim_kind::cq> holder;
     cell<std::uint32_t> produced;
     cell<std::uint32_t> solicited_end; // one past the last solicited or failed completion
     std::uint32_t known_consumed;
-    std::uint32_t entries;
+    std::uint32_t last_entry; // one less than a power of two
+    std::uint32_t layout;     // changes with `buffer`; never 0
+    cell<bool> journal_committed;
     completion_journal journal;
     memory::location buffer;
     memory::location record; // Arbel
+    hw::cqe lost_entry;      // takes what overruns the CQ
 
     alignas(line_pair) cell<std::uint32_t> consumed_by_doorbell; // Tavor
     cell<cq_trigger> trigger;
@@ -206,7 +223,7 @@ struct alignas(line_pair) payload_ring {
     std::uint32_t tail_seen; // by the daemon at its last look
     std::uint8_t bit;        // in its process's ring_set
 
-    alignas(line_pair) claim placing;
+    alignas(line_pair) claim_on<claim_kind::ring> placing;
     cell<std::uint32_t> head;
 
     alignas(line_pair) std::array<std::byte, capacity + sizeof(entry) + longest_payload> bytes;
@@ -245,7 +262,7 @@ struct host {
     std::array<port, hw::port_count> ports;
 
     // An atomic operation holds the claim that its target word hashes to.
-    alignas(line_pair) std::array<claim, 4096> atomic_words;
+    alignas(line_pair) std::array<claim_on<claim_kind::word>, 4096> atomic_words;
     cell<std::uint32_t> groups_used;
     std::array<multicast_group, hw::max_multicast_groups> groups;
 
@@ -265,18 +282,19 @@ struct host {
     }
 };
 
-struct alignas(4) port_address {
-    host_id host;
-    std::uint16_t port; // 0: no port has this LID
-};
-
 struct fabric_state {
+    // Changes with anything that decides where a request goes or whether it is let in. Never 0.
+    cell<std::uint64_t> generation;
+
     cell<std::uint32_t> host_count;
     std::array<cell<port_address>, ib::first_multicast_lid> lid_owners;
     std::array<cell<std::uint32_t>, max_hosts> multicast_groups; // how many each host is in
     memory::tables memory;
     std::array<ring_set, memory::max_processes> ring_sets;
     std::array<payload_ring, max_rings> rings;
+
+    // For the daemon, which holds the claims on any QP that it has changed.
+    void forget_routes() { generation.publish(generation.get() + 1); }
 
     [[nodiscard]] ring_set& rings_of(process_id process) {
         return ring_sets[static_cast<std::size_t>(process) % memory::max_processes];

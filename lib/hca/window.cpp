@@ -4,23 +4,23 @@
 
 namespace uhca::hca {
 
-outcome bind_window(device& dev, host& on, const qp& pair, const hw::bind_segment& segment) {
+outcome bind_window(host& on, const key_space& keys, const hw::bind_segment& segment) {
     using memory::region_state;
     using memory::right;
     constexpr outcome refused = failure(hw::syndrome::window_bind);
 
     const hw::bind_segment bind = segment;
-    const std::uint32_t pd = pair.context.pd.load();
+
     const hw::memory_key key{bind.new_rkey.value()};
     memory::region& window = on.region_at(key);
     const auto is_ours = [&] {
         return window.state() != region_state::absent && window.is_window.get() &&
-               window.pd.get() == pd;
+               window.pd.get() == keys.pd;
     };
     if (!is_ours()) {
         return refused;
     }
-    const held_claim held{window.window_binding, dev.self};
+    const held_claim held{window.window_binding};
     if (!held) {
         return outcome::busy;
     }
@@ -41,21 +41,23 @@ outcome bind_window(device& dev, host& on, const qp& pair, const hw::bind_segmen
     if (length != 0) {
         // A window may be longer than any message, so its two ends are checked.
         const memory::region& region = on.region_at(target);
-        memory::span found{};
+        memory::span_list<memory::pin_use::requester, true> pinned;
+        memory::span& found = pinned.append();
         for (const std::uint64_t byte : {start, start + length - 1}) {
-            const access result = check_entry(region, pd, {target, byte, 1}, right::bind, found);
+            const access result =
+                check_entry(keys, {target, byte, 1}, right::bind, pinned.last_pin(), found);
             if (result != access::granted) {
                 return refusal(result, hw::syndrome::window_bind);
             }
         }
-        if (region.is_window.get() || length > region.length.get() ||
+        if (length > region.length.get() ||
             (changing != 0 && !memory::grants(region.rights.get(), right::local_write))) {
             return refused;
         }
     }
 
     window.change(region_state::revoked);
-    if (dev.reach.pins().is_pinned(window)) {
+    if (memory::worker::current().finds_pinned(window.id.get())) {
         return outcome::busy;
     }
     window.iova.set(start);

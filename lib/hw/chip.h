@@ -75,13 +75,16 @@ inline constexpr std::uint32_t port_count = 2;
 // An lkey or rkey. Arbel rotates the MPT number, so that the low byte is not part of the index.
 enum class memory_key : std::uint32_t {};
 
+[[nodiscard]] constexpr std::uint8_t key_rotation(chip mode) {
+    return mode == chip::arbel ? 8 : 0;
+}
+
 [[nodiscard]] constexpr memory_key key_of(chip mode, std::uint32_t mpt_number) {
-    return memory_key{mode == chip::arbel ? std::rotl(mpt_number, 8) : mpt_number};
+    return memory_key{std::rotl(mpt_number, key_rotation(mode))};
 }
 
 [[nodiscard]] constexpr std::uint32_t mpt_index_of(chip mode, memory_key key) {
-    const auto bits = static_cast<std::uint32_t>(key);
-    return mpt_table.index_of(mode == chip::arbel ? bits >> 8 : bits);
+    return mpt_table.index_of(static_cast<std::uint32_t>(key) >> key_rotation(mode));
 }
 
 } // namespace uhca::hw

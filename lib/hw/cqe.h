@@ -2,6 +2,7 @@
 #pragma once
 
 #include "hw/big_endian.h"
+#include "hw/qp_context.h"
 
 #include <cstddef>
 
@@ -66,6 +67,7 @@ struct cqe {
     std::uint8_t opcode;
     static constexpr std::uint8_t receive_error = 0xfe;
     static constexpr std::uint8_t send_error = 0xff;
+    static constexpr field<7, 5, transport> receive_service{};
     static constexpr field<4, 0, last_packet> receive_kind{};
 
     std::uint8_t side;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "memory/ordered_copy.h"
-#include "memory/pins.h"
+#include "memory/span.h"
 #include "memory/views.h"
 
 namespace uhca::memory {
@@ -24,15 +24,15 @@ enum class copy_result : std::uint8_t {
 class reach {
 public:
     reach(tables& shared, process_id self, file_source& files)
-        : _shared(shared), _self(self), _pins(shared, self), _views(shared, files) {}
+        : _shared(shared), _self(self), _views(shared, files) {}
 
     [[nodiscard]] process_id self() const { return _self; }
-    [[nodiscard]] pin_slots& pins() { return _pins; }
+
     [[nodiscard]] views& mapped() { return _views; }
 
     // Where this process can touch the given bytes of a region, all of them, with plain stores.
-    [[nodiscard]] std::byte* direct(const region& entry, std::uint64_t address,
-                                    std::uint32_t length) {
+    [[nodiscard, gnu::always_inline]] std::byte* direct(const region& entry, std::uint64_t address,
+                                                        std::uint32_t length) {
         if (entry.owner.get() == _self && !entry.protection_lowered.get()) {
             return os::pointer_to(address);
         }
@@ -48,14 +48,15 @@ public:
 
     // Both lists are pinned, have the same total length and hold no empty span. The last byte
     // becomes visible last.
-    [[nodiscard, gnu::always_inline]] copy_result copy(std::span<const span> to,
-                                                       std::span<const span> from) {
+    template <std::size_t To, std::size_t From>
+    [[nodiscard, gnu::always_inline]] copy_result copy(std::span<const span, To> to,
+                                                       std::span<const span, From> from) {
         if (to.size() == 1 && from.size() == 1 && to[0].direct != nullptr &&
             from[0].direct != nullptr) [[likely]] {
             ordered_copy(to[0].direct, from[0].direct, to[0].length);
             return copy_result::done;
         }
-        return copy_in_pieces(to, from);
+        return copy_in_pieces(detached(to), detached(from));
     }
 
 private:
@@ -83,7 +84,7 @@ private:
     std::uint64_t _pid_namespace = own_pid_namespace();
     // For each process, the generation in which process_vm_writev was refused.
     std::array<cell<std::uint32_t>, max_processes> _refused_by_pid{};
-    pin_slots _pins;
+
     views _views;
 };
 

@@ -1,7 +1,7 @@
 // An entry of a host's key table: a memory region, or a memory window onto one.
 //
 // The fields change only while the state is not `live` and no thread has the entry pinned. So a
-// reader notes the version, reads the fields, pins the entry, and finds the version unchanged.
+// reader pins the entry, finds it live, and can then rely on them.
 #pragma once
 
 #include "hw/chip.h"
@@ -10,7 +10,7 @@
 
 namespace uhca::memory {
 
-enum class region_state : std::uint8_t {
+enum class region_state : std::uint32_t {
     absent,
     live,
     suspended, // its pages are being moved: try again
@@ -18,25 +18,24 @@ enum class region_state : std::uint8_t {
     revoked,   // its memory is gone, or it is a window that is not bound
 };
 
-struct alignas(8) region_version {
+// Changes as a whole.
+struct alignas(8) region_identity {
     hw::memory_key key;
     region_state state;
-    std::uint8_t changes_high;
-    std::uint16_t changes_low;
 
-    friend bool operator==(const region_version& a, const region_version& b) {
+    friend bool operator==(region_identity a, region_identity b) {
         return std::bit_cast<std::uint64_t>(a) == std::bit_cast<std::uint64_t>(b);
     }
 };
 
-// The values are those of verbs' access flags. Local reading is always allowed.
+// The values are those of verbs' access flags, but for local_read, which every region has.
 enum class right : std::uint8_t {
-    local_read = 0,
     local_write = 1,
     remote_write = 2,
     remote_read = 4,
     remote_atomic = 8,
     bind = 16,
+    local_read = 32,
 };
 
 [[nodiscard]] constexpr bool grants(std::uint32_t rights, right wanted) {
@@ -44,7 +43,7 @@ enum class right : std::uint8_t {
 }
 
 struct alignas(128) region {
-    cell<region_version> version;
+    cell<region_identity> identity;
     cell<std::uint32_t> id; // unique in the fabric; what a pin names
     cell<std::uint32_t> pd;
     cell<std::uint64_t> iova;
@@ -62,20 +61,16 @@ struct alignas(128) region {
     cell<std::uint64_t> mapped_offset; // of mapped_begin, in the backing
 
     cell<hw::memory_key> window_target;
-    claim window_binding;
+    claim_on<claim_kind::word> window_binding;
 
-    [[nodiscard]] region_state state() const { return version.observe().state; }
+    [[nodiscard]] region_state state() const { return identity.observe().state; }
 
     // Only one party changes an entry at a time: the daemon, or the holder of window_binding.
     void change(hw::memory_key key, region_state next) {
-        const region_version old = version.get();
-        const std::uint32_t changes =
-            ((std::uint32_t{old.changes_high} << 16) | old.changes_low) + 1;
-        version.publish({key, next, static_cast<std::uint8_t>(changes >> 16),
-                         static_cast<std::uint16_t>(changes)});
+        identity.publish({key, next});
         os::full_fence();
     }
-    void change(region_state next) { change(version.get().key, next); }
+    void change(region_state next) { change(identity.get().key, next); }
 };
 static_assert(sizeof(region) == 128);
 

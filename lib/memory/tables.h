@@ -63,19 +63,24 @@ struct alignas(128) process_slot {
     static constexpr unsigned stale_views = 63;
 };
 
-// Written by the one thread that holds the slot.
-struct alignas(128) pin_slot {
+enum class claim_kind : std::uint8_t { sq, responder, srq, cq, ring, word };
+
+// Written by the one thread that holds the slot; see worker.h.
+struct alignas(128) thread_slot {
     cell<process_id> owner;
-    cell<std::uint32_t> count;
-    std::array<cell<std::uint32_t>, 126> regions;
+    std::array<cell<std::uint32_t>, static_cast<std::size_t>(claim_kind::word) + 1> claims;
+
+    std::array<cell<std::uint32_t>, 121> pins; // region ids, or 0
 };
-inline constexpr std::uint32_t max_pin_slots = 8192;
+inline constexpr std::uint32_t max_threads = 8192;
 
 struct tables {
     std::array<process_slot, max_processes> processes;
     std::array<cell<backing_handle>, max_backings> backings;
-    cell<std::uint32_t> pin_slots_used;
-    std::array<pin_slot, max_pin_slots> pin_slots;
+    cell<bool> fences_can_be_forced;
+    cell<std::uint32_t> claims_named;
+    cell<std::uint32_t> threads_used;
+    std::array<thread_slot, max_threads> threads;
 
     [[nodiscard]] process_slot& process(process_id id) {
         return processes[static_cast<std::size_t>(id) % max_processes];

@@ -42,10 +42,11 @@ public:
     views(tables& shared, file_source& files);
 
     // Null if the backing cannot be mapped.
-    [[nodiscard]] std::byte* find(location place) {
+    [[nodiscard, gnu::always_inline]] std::byte* find(location place) {
         const view& entry = _views[slot_of(place.backing)];
-        std::byte* base =
-            entry.backing.observe() == place.backing ? entry.base.get() : map(place.backing);
+        std::byte* base = __builtin_expect(entry.backing.observe() == place.backing, 1)
+                              ? entry.base.get()
+                              : map(place.backing);
         return base == nullptr ? nullptr : base + place.offset;
     }
 

@@ -27,7 +27,7 @@ private:
 // Orders earlier stores before later loads.
 inline void full_fence() {
 #if defined(__x86_64__)
-    // The compiler's own choice touches the return address, and ThreadSanitizer refuses it.
+    // ThreadSanitizer refuses the standard fence.
     asm volatile("lock addl $0, -132(%%rsp)" ::: "memory", "cc");
 #else
     __sync_synchronize();
@@ -38,6 +38,15 @@ inline void full_fence() {
 // exactly those before it.
 inline void program_order() {
     std::atomic_signal_fence(std::memory_order_seq_cst);
+}
+
+inline void prefetch_for_writing(const void* line) {
+#if defined(__x86_64__)
+    // Without a -m flag the builtin fetches for reading. Older processors take this as a no-op.
+    asm("prefetchw %0" ::"m"(*static_cast<const char*>(line)));
+#else
+    __builtin_prefetch(line, 1);
+#endif
 }
 
 inline void spin_hint() {

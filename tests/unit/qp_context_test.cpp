@@ -22,6 +22,8 @@ os::unique_fd fabric_file() {
 class qp_context : public testing::Test {
 protected:
     [[nodiscard]] std::span<unsigned char, 256> stored(const queue_pair& qp) {
+        // The device looks again at what admits a request only when told, as the driver tells it.
+        _fabric.state().forget_routes();
         hw::qp_context& context = _fabric.find(hca::host_id{0})->qp_at(qp.number()).context;
         return std::span<unsigned char, 256>{reinterpret_cast<unsigned char*>(&context), 256};
     }

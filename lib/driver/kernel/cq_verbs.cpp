@@ -2,7 +2,7 @@
 #include "hca/completion.h"
 #include "hca/qp_errors.h"
 #include "hca/ring.h"
-#include "hca/send_queue.h"
+#include "hca/waiting.h"
 
 #include <rdma/mthca-abi.h>
 
@@ -18,7 +18,8 @@ std::uint32_t entries_for(std::uint32_t cqes) {
 void use_buffer(cq_object& cq, queue_buffer buffer, std::uint32_t entries) {
     ++buffer.region->queues;
     cq.queue.buffer = buffer.start;
-    cq.queue.entries = entries;
+    cq.queue.last_entry = entries - 1;
+    cq.queue.layout = std::max(cq.queue.layout + 1, 1U);
     cq.buffer = std::move(buffer);
 }
 
@@ -98,7 +99,7 @@ void resize_cq(verbs_call& call) {
     hca::cq& queue = cq.queue;
     const hca::held_claim held = demand(queue.holder);
     const std::uint32_t entries = entries_for(command.cqe);
-    if (entries != queue.entries) {
+    if (entries != queue.last_entry + 1) {
         queue_buffer buffer = find_queue_buffer(
             call.opened, layout.lkey, cq.buffer.region->pd->number, entries * sizeof(hw::cqe));
         const std::optional<std::uint32_t> consumed =
@@ -108,7 +109,7 @@ void resize_cq(verbs_call& call) {
         queue.known_consumed = consumed.value_or(0);
         if (call.hca().chip == hw::chip::tavor) {
             // Tavor counts modulo the size, so its whole laps are dropped.
-            const std::uint32_t laps = queue.produced.get() & ~(queue.entries - 1);
+            const std::uint32_t laps = queue.produced.get() & ~queue.last_entry;
             for (auto* position :
                  {&queue.produced, &queue.solicited_end, &queue.consumed_by_doorbell}) {
                 position->set(position->get() - laps);

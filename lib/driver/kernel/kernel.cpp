@@ -50,7 +50,13 @@ kernel::kernel(os::event_loop& events, std::filesystem::path hosts_folder,
     : loop(events), fabric(hca::fabric_memory::create()), engine(fabric, process_id::daemon, *this),
       backings(engine), ring_ids({hca::max_rings, 1}, std::countr_zero(hca::max_rings), 0),
       _hosts_folder(std::move(hosts_folder)), _on_departure(std::move(on_departure)),
-      _process_ids({memory::max_processes, 2}, std::countr_zero(memory::max_processes), 0) {}
+      _process_ids({memory::max_processes, 2}, std::countr_zero(memory::max_processes), 0) {
+    memory::worker::probe_remote_fences(engine.state.memory);
+    engine.state.forget_routes();
+    if (!engine.enter()) {
+        os::fail(ENOMEM);
+    }
+}
 
 void kernel::ensure_host(const requests::ensure_host& wanted, const std::string& name) {
     check_host_name(name);
@@ -126,6 +132,9 @@ void kernel::leave(member& process) {
     // First, so that nothing runs the send queues that it left in mid-step.
     for (auto& [id, opened] : process.contexts) {
         begin_closing(opened, memory::region_state::revoked);
+        for (auto& [key, window] : opened.windows) {
+            window.entry.window_binding.take_from(process.id);
+        }
     }
     recover_from(process.id);
     // Later, so that whoever noticed the departure can finish with its own records.
@@ -133,7 +142,7 @@ void kernel::leave(member& process) {
 }
 
 void kernel::recover_from(process_id dead) {
-    engine.reach.pins().release_all_of(dead);
+
     for (host_driver& host : hosts) {
         if (host.cqs.empty()) { // then it has no QP either, and nothing of it can be held
             continue;
@@ -150,6 +159,7 @@ void kernel::recover_from(process_id dead) {
         recover_each(host.qps, [](qp_object& qp) -> auto& { return qp.pair; });
         hca::release_atomic_words(host.hca, dead);
     }
+    memory::worker::release_slots(engine.state.memory, dead);
 }
 
 void kernel::clean_up(member& process, std::chrono::microseconds patience) {

@@ -22,7 +22,8 @@ std::uint8_t checked_rights(std::uint32_t flags) {
     require((flags & IBV_ACCESS_ZERO_BASED) == 0, EOPNOTSUPP);
     require((flags & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) == 0 ||
             (flags & IBV_ACCESS_LOCAL_WRITE) != 0);
-    return static_cast<std::uint8_t>(flags & known_rights);
+    return static_cast<std::uint8_t>((flags & known_rights) |
+                                     static_cast<std::uint32_t>(memory::right::local_read));
 }
 
 os::range checked_bytes(std::uint64_t start, std::uint64_t length, std::uint64_t iova) {
@@ -111,7 +112,7 @@ void quiesce(kernel& core, member& process, region_object& region, region_state 
     if (now == region_state::live || (now == region_state::suspended && meanwhile != now)) {
         region.entry.change(meanwhile);
     }
-    if (core.engine.reach.pins().is_pinned(region.entry) ||
+    if (memory::worker::current().finds_pinned(region.entry.id.get()) ||
         !hca::empty_rings(core.engine, process.id, {.region = &region.entry})) {
         throw try_again{};
     }
@@ -232,9 +233,6 @@ void dealloc_mw(verbs_call& call) {
 void destroy_region(kernel& core, context& opened, region_object& region) {
     member& process = opened.process;
     memory::region& entry = region.entry;
-    if (process.has_left && entry.window_binding.held_by(process.id)) {
-        entry.window_binding.release();
-    }
     const hca::held_claim no_bind = demand(entry.window_binding);
     quiesce(core, process, region, region_state::closing);
 

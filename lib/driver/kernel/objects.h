@@ -18,7 +18,8 @@ namespace uhca::driver {
 // later, so whatever it has done until then must bear repeating.
 struct try_again : std::exception {};
 
-[[nodiscard]] inline hca::held_claim demand(hca::claim& wanted) {
+template <hca::claim_kind Kind>
+[[nodiscard]] hca::held_claim demand(hca::claim_on<Kind>& wanted) {
     hca::held_claim held = hca::held_claim::demanded(wanted);
     if (!held) {
         throw try_again{};

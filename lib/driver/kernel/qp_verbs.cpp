@@ -1,7 +1,7 @@
 #include "driver/kernel/verbs.h"
 #include "hca/receive_queue.h"
 #include "hca/ring.h"
-#include "hca/send_queue.h"
+#include "hca/waiting.h"
 
 #include <rdma/mthca-abi.h>
 
@@ -37,7 +37,7 @@ hw::qp_shape checked_shape(hw::chip chip, const hw::qp_request& request) {
 // Both halves of a QP, so that nothing is sent or received meanwhile.
 struct whole_qp {
     explicit whole_qp(hca::qp& pair)
-        : sends(demand(pair.sq.holder)), receives(demand(pair.rq.holder)) {}
+        : sends(demand(pair.sq.holder)), receives(demand(pair.responder)) {}
 
     hca::held_claim sends;
     hca::held_claim receives;
@@ -68,12 +68,12 @@ void load(qp_object& qp, const qp_attributes& next) {
 void reset_queues(qp_object& qp) {
     hca::send_queue& sq = qp.pair.sq;
     sq.has_head = false;
-    sq.wait = hca::send_wait::none;
+
     sq.announced = 0;
     sq.retired = 0;
     sq.progress = {};
     sq.head_start = {};
-    reset(qp.pair.rq);
+    reset(qp.pair.rq, qp.setup.shape.rq);
     qp.pair.established = false;
     qp.pair.events.set(0);
     qp.visits_in_error = 0;
@@ -105,8 +105,8 @@ void report_events(qp_object& qp) {
     }
 }
 
-hca::next_visit finish_draining(kernel& core, qp_object& qp) {
-    const hca::held_claim held{qp.pair.sq.holder, core.engine.self};
+hca::next_visit finish_draining(qp_object& qp) {
+    const hca::held_claim held{qp.pair.sq.holder};
     if (!held || qp.pair.sq.progress.started) {
         return 4 * hca::tick;
     }
@@ -200,7 +200,7 @@ void create_qp(verbs_call& call) {
     pair.sq.buffer = buffer.start;
     pair.sq.listed = false;
     pair.sq.watched = false;
-    pair.rq.shape = shape.rq;
+
     pair.rq.buffer = buffer.start;
     pair.rq.record = record;
     pair.blocks_own_multicast = call.found_by_caller.blocks_own_multicast;
@@ -219,6 +219,7 @@ void modify_qp(verbs_call& call) {
         report_events(qp);
         const qp_attributes next = modified(qp.setup, attributes_of(qp), command);
         const qp_state state = qp_context::state.of(next.context.flags.value());
+        call.core.engine.state.forget_routes();
         if (state == qp_state::reset) {
             empty_ring_of(call.core, qp);
             reset_queues(qp);
@@ -260,6 +261,7 @@ void destroy(kernel& core, qp_object& qp) {
     context& opened = qp.owner;
     const std::uint32_t number = qp.number;
     qp.pair.number.set(0);
+    core.engine.state.forget_routes();
     --qp.pd->users;
     --qp.buffer.region->queues;
     --qp.send_cq->users;
@@ -281,7 +283,7 @@ hca::next_visit attend(kernel& core, qp_object& qp) {
     if (qp.pair.state() == qp_state::error) {
         for_state = flush(core, qp);
     } else if (qp.pair.state() == qp_state::draining) {
-        for_state = finish_draining(core, qp);
+        for_state = finish_draining(qp);
     }
     return for_sends && for_state ? std::min(for_sends, for_state) : std::max(for_sends, for_state);
 }

@@ -4,7 +4,9 @@
 
 namespace uhca::driver {
 
-void reset(hca::receive_queue& queue) {
+void reset(hca::receive_queue& queue, hw::queue_shape shape) {
+    queue.shape = shape;
+    queue.end = shape.end();
     queue.consumed = 0;
     queue.known_posted = 0;
     queue.head = 0;
@@ -36,8 +38,7 @@ void create_srq(verbs_call& call) {
     opened.host.srqs.emplace(number, &srq);
     ++pd.users;
     ++buffer.region->queues;
-    reset(queue.rq);
-    queue.rq.shape = shape;
+    reset(queue.rq, shape);
     queue.rq.buffer = buffer.start;
     queue.rq.record = record;
     queue.owner.set(opened.process.id);
@@ -58,7 +59,7 @@ void modify_srq(verbs_call& call) {
     require((command.attr_mask & ~IBV_SRQ_LIMIT) == 0);
     if (command.attr_mask != 0) {
         require(command.srq_limit < queue.rq.shape.depth);
-        const hca::held_claim held = demand(queue.rq.holder);
+        const hca::held_claim held = demand(queue.holder);
         static_cast<void>(attend(call.core, srq));
         queue.limit.set(command.srq_limit);
         queue.limit_reached.set(false);

@@ -71,7 +71,7 @@ void modify_srq(verbs_call& call);
 void query_srq(verbs_call& call);
 void destroy_srq(verbs_call& call);
 void destroy(kernel& core, srq_object& srq);
-void reset(hca::receive_queue& queue);
+void reset(hca::receive_queue& queue, hw::queue_shape shape);
 [[nodiscard]] hca::next_visit attend(kernel& core, srq_object& srq);
 
 // qp_verbs.cpp

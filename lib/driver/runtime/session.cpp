@@ -123,7 +123,7 @@ session::borrowed_line::~borrowed_line() {
 void session::abandon() {
     _abandoned = true;
     _regions.after_fork_in_child();
-    memory::pin_slots::forget_after_fork();
+    memory::worker::forget_after_fork();
     // The daemon takes the closing of the lifeline for the parent's exec.
     _lifeline.reset();
     _arena.close();

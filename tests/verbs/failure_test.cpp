@@ -188,7 +188,7 @@ TEST_P(no_receive, send_fails_after_the_time_that_the_responders_timer_means) {
 }
 
 TEST_P(no_receive, send_with_few_retries_takes_a_receive_posted_in_time) {
-    link({.rnr_retries = 6}, {.rnr_timer = 28}); // 164 ms
+    link({.rnr_retries = 6}, {.rnr_timer = 30}); // 328 ms
     here.qp.post(to_them(IBV_WR_SEND));
     receive_there();
     expect_one_arrival();

@@ -4,8 +4,12 @@
 
 #include <array>
 #include <charconv>
+#include <climits>
+#include <cstring>
 #include <fcntl.h>
 #include <filesystem>
+#include <optional>
+#include <sys/ioctl.h>
 
 namespace uhca::memory {
 namespace {
@@ -25,13 +29,17 @@ bool starts_mapping(std::string_view line) {
     return !line.empty() && (line[0] < 'A' || line[0] > 'Z'); // smaps' other lines are capitalised
 }
 
-template <typename Enough>
-std::string read_text(std::string_view name, Enough enough) {
+os::unique_fd open_own(std::string_view name) {
     const std::string path = std::string{own_folder}.append(name);
-    const os::unique_fd file = os::open_file(path, O_RDONLY);
+    os::unique_fd file = os::open_file(path, O_RDONLY);
     if (!file) {
         os::fail(errno, "cannot open " + path);
     }
+    return file;
+}
+
+template <typename Enough>
+std::string read_text(const os::unique_fd& file, Enough enough) {
     std::string text;
     std::array<char, 4096> chunk{};
     while (!enough(text)) {
@@ -72,6 +80,52 @@ mapping parse_mapping(std::string_view line) {
     return found;
 }
 
+std::string lines_until(const os::unique_fd& file, std::uint64_t until) {
+    std::size_t scanned = 0;
+    return read_text(file, [&](std::string_view text) {
+        bool past = false;
+        scanned = for_lines(text, scanned, [&](std::string_view line) {
+            past = past || (starts_mapping(line) && take_number(line, 16) >= until);
+        });
+        return past;
+    });
+}
+
+// Linux's struct procmap_query, which Debian 12's headers lack.
+struct mapping_query {
+    std::uint64_t size = sizeof(mapping_query);
+    std::uint64_t also_next = 0x10; // the mapping at the address, or else the next one
+    std::uint64_t address;
+    std::uint64_t begin, end, rights, page_size, offset, inode;
+    std::uint32_t major, minor, name_size, build_id_size;
+    char* name;
+    char* build_id;
+};
+
+// The lines that the maps file has for these addresses. Empty if the kernel cannot tell.
+std::optional<std::string> query_lines(const os::unique_fd& file, os::range wanted) {
+    std::string text;
+    std::array<char, PATH_MAX> name{};
+    while (!wanted.empty()) {
+        mapping_query found{.address = wanted.begin, .name_size = name.size(), .name = name.data()};
+        if (syscall(SYS_ioctl, long{file.get()}, _IOWR('f', 17, mapping_query), &found) != 0) {
+            return errno == ENOENT ? std::optional{text} : std::nullopt;
+        }
+        const auto letter = [&found](unsigned bit, char given) {
+            return (found.rights & bit) != 0 ? given : '-';
+        };
+        std::array<char, 128> numbers{};
+        std::snprintf(numbers.data(), numbers.size(), "%lx-%lx %c%c%c%c %lx %x:%x %lu ",
+                      found.begin, found.end, letter(1, 'r'), letter(2, 'w'), letter(4, 'x'),
+                      letter(8, 's'), found.offset, found.major, found.minor, found.inode);
+        text.append(numbers.data())
+            .append(name.data(), found.name_size == 0 ? 0 : std::strcspn(name.data(), "\n")) +=
+            '\n';
+        wanted.begin = found.end;
+    }
+    return text;
+}
+
 } // namespace
 
 bool mapping::was_given_back() const {
@@ -80,15 +134,19 @@ bool mapping::was_given_back() const {
            path.substr(prefix.size()).starts_with(arena_name);
 }
 
-address_map::address_map(bool with_flags, std::uint64_t until) {
-    std::size_t scanned = 0;
-    _text = read_text(with_flags ? "smaps" : "maps", [&](std::string_view text) {
-        bool past = false;
-        scanned = for_lines(text, scanned, [&](std::string_view line) {
-            past = past || (starts_mapping(line) && take_number(line, 16) >= until);
-        });
-        return past;
-    });
+address_map::address_map(bool with_flags, std::uint64_t until)
+    : _text(lines_until(open_own(with_flags ? "smaps" : "maps"), until)) {
+    parse();
+}
+
+address_map::address_map(os::range wanted) {
+    const os::unique_fd file = open_own("maps");
+    std::optional<std::string> queried = query_lines(file, wanted);
+    _text = queried ? std::move(*queried) : lines_until(file, wanted.end);
+    parse();
+}
+
+void address_map::parse() {
     for_lines(_text, 0, [this](std::string_view line) {
         if (starts_mapping(line)) {
             // While other threads change the map, a line can repeat part of those before it.
@@ -125,7 +183,7 @@ bool address_map::covers(os::range wanted, int protection) const {
 }
 
 process_status process_status::read() {
-    const std::string text = read_text("status", [](std::string_view) { return false; });
+    const std::string text = read_text(open_own("status"), [](std::string_view) { return false; });
     const auto value_of = [&text](std::string_view label) -> std::uint64_t {
         const std::size_t line = text.find(label);
         if (line == std::string::npos) {

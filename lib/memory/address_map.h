@@ -41,6 +41,8 @@ class address_map {
 public:
     // Flags cost a walk over all the page tables. Reading stops after `until`.
     explicit address_map(bool with_flags = false, std::uint64_t until = ~0ULL);
+    // At least the mappings that overlap `wanted`. From Linux 6.11 on, the others cost nothing.
+    explicit address_map(os::range wanted);
     address_map(const address_map&) = delete;
     address_map& operator=(const address_map&) = delete;
     ~address_map() = default;
@@ -51,6 +53,8 @@ public:
     [[nodiscard]] bool covers(os::range wanted, int protection) const;
 
 private:
+    void parse();
+
     std::string _text;
     std::vector<mapping> _mappings;
 };

@@ -46,14 +46,14 @@ void registry::add(os::range bytes, bool writable,
         return;
     }
 
-    std::optional<address_map> map{std::in_place, false, bytes.end};
+    std::optional<address_map> map{std::in_place, bytes};
     if (!map->covers(bytes, writable ? read_write : PROT_READ)) {
         os::fail(EFAULT);
     }
     fault_in_file_pages(*map, bytes, writable);
     region_entry entry{bytes, {}, make_mappable(*map, bytes)};
     if (entry.why == reason::adopted || entry.why == reason::no_memory) {
-        map.emplace(false, bytes.end);
+        map.emplace(bytes);
     }
     const mapped_part part = _shares.longest_part(*map, bytes);
 
@@ -213,7 +213,7 @@ void registry::after_fork_in_parent() {
                       [this](region_name name) { return _regions.at(name).bytes.size(); });
     for (const region_name name : order) {
         const os::range bytes = _regions.at(name).bytes;
-        if (try_adoption(address_map{false, bytes.end}, bytes, held) == reason::threads) {
+        if (try_adoption(address_map{bytes}, bytes, held) == reason::threads) {
             break;
         }
     }
@@ -324,7 +324,7 @@ share* registry::adopt(share_kind kind, os::range pages, const address_map& map,
 mapped_part registry::adopt_queue(os::range bytes) {
     suspension held;
     const at_scope_end release{[&] { resume(held); }};
-    mapped_part part = _shares.longest_part(address_map{false, bytes.end}, bytes);
+    mapped_part part = _shares.longest_part(address_map{bytes}, bytes);
     if (part.bytes != bytes) {
         const os::range pages = bytes.touched_pages();
         give_back(_shares.made_over(pages), pages, held);

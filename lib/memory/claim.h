@@ -19,6 +19,9 @@ public:
     // For the daemon, before worker::release_slots. Returns whether the process had a hand on it.
     bool take_from(process_id dead);
 
+    // For the daemon, when it gives a free entry to a new object, which has no history of sharing.
+    void renew() { _cancellations = 0; }
+
 private:
     friend class held_claim;
 

@@ -75,6 +75,7 @@ struct delivery {
     ibv_qp_type type = IBV_QPT_RC;
     bool srq = false;
     bool armed = false;
+    bool reserved = false; // the victim has sent so often that it takes the claims without locking
 
     [[nodiscard]] bool consumes_receive() const {
         return opcode == IBV_WR_SEND || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
@@ -92,6 +93,8 @@ constexpr std::array deliveries{
     delivery{.name = "send_to_an_armed_cq", .opcode = IBV_WR_SEND, .armed = true},
     delivery{.name = "send_to_an_srq", .opcode = IBV_WR_SEND, .srq = true},
     delivery{.name = "send_to_an_armed_srq", .opcode = IBV_WR_SEND, .srq = true, .armed = true},
+    delivery{
+        .name = "send_on_reserved_claims", .opcode = IBV_WR_SEND, .srq = true, .reserved = true},
     delivery{"datagram", IBV_WR_SEND, IBV_QPT_UD},
     delivery{"write", IBV_WR_RDMA_WRITE},
     delivery{"write_with_immediate", IBV_WR_RDMA_WRITE_WITH_IMM},
@@ -173,6 +176,9 @@ public:
         deliver(bystander, bystanders_first);
         deliver(victim, warm_up);
         gather(2);
+        if (kind.reserved) {
+            earn_reservations();
+        }
         add_receive(victim);
         if (kind.armed && _srq) {
             ibv_srq_attr when_empty{.srq_limit = 1};
@@ -267,6 +273,17 @@ private:
             _srq->receive({piece}, id);
         } else {
             (&from == &_victim ? _qps.front() : _qps.back()).receive({piece}, id);
+        }
+    }
+
+    void earn_reservations() const {
+        for (int round = 0; round < 40; ++round) {
+            _srq.value().receive({_inbox.piece(first_receive_slot * slot_bytes, slot_bytes)});
+            _victim([](sender& self) {
+                self.post_message(warm_up);
+                self.expect_completion(warm_up);
+            });
+            ASSERT_TRUE(completes(_cq));
         }
     }
 

@@ -78,6 +78,7 @@ void create_cq(verbs_call& call) {
             .first->second;
     opened.host.cqs.emplace(hw::cq_table.index_of(number), &cq);
     use_buffer(cq, std::move(buffer), entries);
+    queue.holder.renew();
     queue.record = consumer;
     queue.owner.set(opened.process.id);
     queue.has_channel.set(channel != nullptr);
@@ -161,6 +162,7 @@ void give_ring(kernel& core, cq_object& cq) {
     }
     const auto id = static_cast<hca::ring_id>(core.ring_ids.take());
     hca::payload_ring& ring = core.engine.state.ring(id);
+    ring.placing.renew();
     ring.known_head = ring.tail_seen = ring.tail.get();
     ring.bit = static_cast<std::uint8_t>(place - set.rings.begin());
     place->set(id);

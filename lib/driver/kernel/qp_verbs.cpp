@@ -196,6 +196,8 @@ void create_qp(verbs_call& call) {
     give_ring(call.core, receive_cq);
 
     reset_queues(qp);
+    pair.sq.holder.renew();
+    pair.responder.renew();
     pair.sq.shape = shape.sq;
     pair.sq.buffer = buffer.start;
     pair.sq.listed = false;

@@ -38,6 +38,7 @@ void create_srq(verbs_call& call) {
     opened.host.srqs.emplace(number, &srq);
     ++pd.users;
     ++buffer.region->queues;
+    queue.holder.renew();
     reset(queue.rq, shape);
     queue.rq.buffer = buffer.start;
     queue.rq.record = record;

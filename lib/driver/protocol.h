@@ -66,8 +66,8 @@ struct ensure_host : request<request_kind::ensure_host> {
 // Carries a pidfd, and gets a pipe.
 struct lease : request<request_kind::lease> {};
 struct persist : request<request_kind::persist> {};
-// Gets a file of JSON.
-struct status : request<request_kind::status> {};
+// Gets a file of JSON, and its size.
+struct status : request<request_kind::status, std::uint64_t> {};
 // The daemon closes the connection when it has cleaned up.
 struct shut_down : request<request_kind::shut_down> {};
 

@@ -28,8 +28,11 @@ void control_connection::persist() {
 }
 
 std::string control_connection::status() {
-    const os::unique_fd file = driver::call(_socket.get(), requests::status{}).file;
-    std::string text(os::checked(lseek(file.get(), 0, SEEK_END), "lseek"), '\0');
+    const auto [size, unused, file] = driver::call(_socket.get(), requests::status{});
+    std::string text(size, '\0');
+    if (!file) {
+        os::fail(EPROTO, "the fabric's daemon sent no status");
+    }
     os::checked(pread(file.get(), text.data(), text.size(), 0), "read");
     return text;
 }

@@ -161,8 +161,10 @@ private:
         case request_kind::persist:
             _persistent = true;
             return reply::of();
-        case request_kind::status:
-            return reply::of({}, file_holding(describe(_kernel, _folder, _persistent)));
+        case request_kind::status: {
+            const std::string json = describe(_kernel, _folder, _persistent);
+            return reply::of(std::uint64_t{json.size()}, file_holding(json));
+        }
         case request_kind::shut_down:
             _loop.stop();
             return reply::of();

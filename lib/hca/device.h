@@ -74,9 +74,9 @@ enum class outcome : std::uint8_t {
     done = 0,
     buffer_gone = 0xe0, // the kernel refused the copy into a receive buffer
     not_single = 0xf0,  // it has had no effect, and needs the code for any number of spans
-    busy,               // something that it needs is in other hands just now
-    no_receive,
-    silence, // the request or its answer would be lost on the way
+    busy = 0xf1,        // something that it needs is in other hands just now
+    no_receive = 0xf2,
+    silence = 0xf3, // the request or its answer would be lost on the way
 };
 
 [[nodiscard]] constexpr outcome failure(hw::syndrome why) {

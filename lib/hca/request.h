@@ -155,6 +155,34 @@ private:
                                               hw::address_vector& vector);
 
     template <typename Spans>
+    [[nodiscard, gnu::always_inline]] outcome add_inline(const hw::data_segment& segment,
+                                                         std::uint32_t length, bool is_written,
+                                                         Spans& local) {
+        const std::uint32_t further_units =
+            (length + hw::data_segment::inline_header_bytes - 1) / hw::wqe_unit;
+        if (is_written || take<hw::next_segment>(further_units) == nullptr) [[unlikely]] {
+            return malformed;
+        }
+        if (length != 0) {
+            local.append() = memory::span::of(&segment.lkey, length);
+        }
+        return outcome::done;
+    }
+
+    template <typename Spans>
+    [[nodiscard, gnu::always_inline]] outcome add_keyed(const hw::data_segment& segment,
+                                                        std::uint32_t length, bool is_written,
+                                                        Spans& local) {
+        memory::span& part = local.append();
+        const access result = check_region(
+            _dev, _from.keys, {hw::memory_key{segment.lkey.load()}, segment.address.load(), length},
+            is_written ? memory::right::local_write : memory::right::local_read, local.last_pin(),
+            part);
+        return result == access::granted ? outcome::done
+                                         : refusal(result, hw::syndrome::local_protection);
+    }
+
+    template <typename Spans>
     [[nodiscard, gnu::always_inline]] outcome read_data(request& read, Spans& local) {
         const bool is_written = read.is_atomic() || read.opcode == hw::opcode::rdma_read;
         std::uint64_t total = 0;
@@ -171,25 +199,10 @@ private:
             if (total > _from.longest_message) [[unlikely]] {
                 return failure(hw::syndrome::local_length);
             }
-            if (is_inline) {
-                const std::uint32_t further_units =
-                    (length + hw::data_segment::inline_header_bytes - 1) / hw::wqe_unit;
-                if (is_written || take<hw::next_segment>(further_units) == nullptr) [[unlikely]] {
-                    return malformed;
-                }
-                if (length != 0) {
-                    local.append() = memory::span::of(&segment->lkey, length);
-                }
-            } else {
-                memory::span& part = local.append();
-                const access result = check_region(
-                    _dev, _from.keys,
-                    {hw::memory_key{segment->lkey.load()}, segment->address.load(), length},
-                    is_written ? memory::right::local_write : memory::right::local_read,
-                    local.last_pin(), part);
-                if (result != access::granted) [[unlikely]] {
-                    return refusal(result, hw::syndrome::local_protection);
-                }
+            const outcome result = is_inline ? add_inline(*segment, length, is_written, local)
+                                             : add_keyed(*segment, length, is_written, local);
+            if (result != outcome::done) [[unlikely]] {
+                return result;
             }
             if constexpr (Spans::is_single) {
                 break;

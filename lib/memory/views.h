@@ -44,9 +44,8 @@ public:
     // Null if the backing cannot be mapped.
     [[nodiscard, gnu::always_inline]] std::byte* find(location place) {
         const view& entry = _views[slot_of(place.backing)];
-        std::byte* base = __builtin_expect(entry.backing.observe() == place.backing, 1)
-                              ? entry.base.get()
-                              : map(place.backing);
+        std::byte* base =
+            entry.backing.observe() == place.backing ? entry.base.get() : map(place.backing);
         return base == nullptr ? nullptr : base + place.offset;
     }
 
@@ -77,7 +76,7 @@ private:
         os::unique_fd file;
     };
 
-    std::byte* map(backing_handle backing) noexcept;
+    [[gnu::cold]] std::byte* map(backing_handle backing) noexcept;
     void drop_retired_locked();
 
     std::array<view, max_backings> _views{};

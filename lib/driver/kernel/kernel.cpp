@@ -244,9 +244,18 @@ void kernel::visit(hca::notice object) {
                    ? std::nullopt
                    : attend(*this, *found->second);
     };
-    const hca::next_visit next = object.kind == hca::object_kind::qp   ? attend_in(host.qps)
-                                 : object.kind == hca::object_kind::cq ? attend_in(host.cqs)
-                                                                       : attend_in(host.srqs);
+    hca::next_visit next;
+    switch (object.kind) {
+    case hca::object_kind::qp:
+        next = attend_in(host.qps);
+        break;
+    case hca::object_kind::cq:
+        next = attend_in(host.cqs);
+        break;
+    case hca::object_kind::srq:
+        next = attend_in(host.srqs);
+        break;
+    }
     if (next) {
         schedule(object, *next);
     }

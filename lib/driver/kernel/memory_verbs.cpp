@@ -177,8 +177,8 @@ void rereg_mr(verbs_call& call) {
     const memory::placement& where = call.found_by_caller.where;
     region_object& region = find_object(call.opened.regions, command.mr_handle);
     require(command.flags != 0 && (command.flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) == 0);
-    const auto changes = [&command](ibv_rereg_mr_flags what) {
-        return (command.flags & what) != 0;
+    const auto changes = [flags = command.flags](ibv_rereg_mr_flags what) {
+        return (flags & what) != 0;
     };
     const bool moves = changes(IBV_REREG_MR_CHANGE_TRANSLATION);
 

@@ -54,8 +54,8 @@ void release(model_context* model, void* block, std::size_t bytes) noexcept {
     if (!model->membership.is_abandoned()) {
         try {
             model->membership.queues().release(static_cast<std::byte*>(block), bytes);
-        } catch (
-            const std::bad_alloc&) { // NOLINT(bugprone-empty-catch): only its addresses are lost
+        } catch (const std::bad_alloc&) {
+            return; // only its addresses are lost
         }
     }
 }

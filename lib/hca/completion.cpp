@@ -46,7 +46,11 @@ void arm(device& dev, host& on, cq& queue, arming kind, std::uint32_t from,
         if (old.kind == arming::none && old.sequence == sequence) {
             return; // that request has fired, and software has not yet read its event
         }
-        next = {from, old.fired, std::max(kind, old.kind), sequence.value_or(0)};
+        // A CQE triggers one event at most. Programs arm before they poll, and would get each
+        // twice.
+        const bool has_triggered = old.from - from <= hw::max_cqes;
+        next = {has_triggered ? old.from : from, old.fired, std::max(kind, old.kind),
+                sequence.value_or(0)};
     } while (!queue.trigger.atomic().compare_exchange_weak(old, next));
     fire_if_due(dev, on, queue);
 }
@@ -56,12 +60,13 @@ void arm(device& dev, host& on, cq& queue, arming kind, std::uint32_t from,
     cq_trigger next{};
     do {
         const std::uint32_t produced = queue.produced.atomic().load();
+        const std::uint32_t solicited_end = queue.solicited_end.get();
         if (old.kind == arming::none || !is_before(old.from, produced) ||
-            (old.kind == arming::solicited &&
-             produced - queue.solicited_end.get() >= produced - old.from)) {
+            (old.kind == arming::solicited && produced - solicited_end >= produced - old.from)) {
             return;
         }
-        next = {old.from, static_cast<std::uint16_t>(old.fired + 1), arming::none, old.sequence};
+        next = {old.kind == arming::any ? old.from + 1 : solicited_end,
+                static_cast<std::uint16_t>(old.fired + 1), arming::none, old.sequence};
     } while (!queue.trigger.atomic().compare_exchange_weak(old, next));
     dev.notify(on, queue);
 }

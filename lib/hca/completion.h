@@ -16,7 +16,8 @@ namespace uhca::hca {
 // How many CQEs software has read, modulo 2^32. Empty if its record cannot be mapped.
 [[nodiscard]] std::optional<std::uint32_t> consumed_from(device& dev, host& on, cq& queue);
 
-// Asks for an event when a CQE at or past `from` exists. `sequence` is Arbel's.
+// Asks for an event when a CQE at or past `from` exists that has not triggered one. `sequence` is
+// Arbel's.
 void arm(device& dev, host& on, cq& queue, arming kind, std::uint32_t from,
          std::optional<std::uint8_t> sequence);
 

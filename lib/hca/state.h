@@ -172,7 +172,7 @@ enum class arming : std::uint8_t { none, solicited, any };
 
 // Changes as a whole, so that disarming and counting the event are one step.
 struct alignas(8) cq_trigger {
-    std::uint32_t from; // the first position that can fire it
+    std::uint32_t from; // the first position that can fire it, now or when next armed
     std::uint16_t fired;
     arming kind;
     std::uint8_t sequence; // Arbel: of the request that is armed, or that fired last

@@ -9,9 +9,6 @@
 
 namespace uhca::preload {
 
-constinit memory::program_habits habits{};
-constinit std::atomic<const driver::runtime_entries*> loaded_runtime{};
-
 namespace {
 
 // The runtime lies beside this library.

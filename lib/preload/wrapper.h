@@ -26,8 +26,8 @@ inline void* find_next(std::atomic<void*>& found, const char* name) {
     return next;
 }
 
-extern memory::program_habits habits;
-extern std::atomic<const driver::runtime_entries*> loaded_runtime;
+inline constinit memory::program_habits habits{};
+inline constinit std::atomic<const driver::runtime_entries*> loaded_runtime{};
 
 // Null until a device has been opened.
 [[nodiscard]] inline const driver::runtime_entries* runtime() {

@@ -263,6 +263,8 @@ TEST(perftest_options, post_lists) {
 
 TEST(perftest_options, events) {
     check_option("-e", "send_bw send_lat read_bw read_lat atomic_bw atomic_lat");
+    // Long enough for surplus events to let one end run a whole receive queue ahead.
+    check_perftest("ib_send_lat -e", 8, 6000);
 }
 
 TEST(perftest_options, shared_receive_queue) {

@@ -241,6 +241,18 @@ TEST_F(cq_event, comes_at_each_arming_while_completions_are_unread) {
     EXPECT_TRUE(is_quiet());
 }
 
+// Programs arm before they poll. perftest's latency tests overrun their queues on surplus events.
+TEST_F(cq_event, comes_once_for_a_completion_that_is_unread_at_the_next_arming) {
+    arm();
+    for (int round = 0; round < 3; ++round) {
+        produce(qp, 1);
+        EXPECT_TRUE(fires());
+        arm();
+        EXPECT_TRUE(is_quiet());
+        EXPECT_TRUE(completes(queue));
+    }
+}
+
 TEST_F(cq_event, solicited_only_waits_for_a_solicited_receive) {
     for (const ibv_wr_opcode opcode : {IBV_WR_SEND, IBV_WR_RDMA_WRITE_WITH_IMM}) {
         arm(solicited_only);

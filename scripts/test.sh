@@ -63,8 +63,9 @@ for kind in "${builds[@]:-none}"; do
     build "$folder" "${cmake_options[@]}" -DUHCA_SANITIZE="${sanitizers[$kind]}"
     ctest --test-dir "$root/$folder" "${ctest_options[@]}" || failed+=("$folder")
 done
-if compgen -G "$reports/*" >/dev/null; then
-    tail -v -n +1 "$reports"/*
+# AddressSanitizer also writes warnings about its own limits, such as on coroutines.
+findings='ERROR: |FATAL: |CHECK failed|runtime error: |WARNING: ThreadSanitizer'
+if grep -rlZE "$findings" "$reports" | xargs -0r tail -v -n +1; then
     failed+=("the sanitizers' reports above")
 fi
 ((${#failed[@]} == 0)) || die "failures in: ${failed[*]}"

@@ -52,8 +52,9 @@ fi
 reports=$scratch/reports
 mkdir -m 1777 "$reports"
 logging="log_path=$reports/report:log_exe_name=1"
-export ASAN_OPTIONS=$logging:${ASAN_OPTIONS-}
-export UBSAN_OPTIONS=$logging:print_stacktrace=1:${UBSAN_OPTIONS-}
+# Beside AddressSanitizer, GCC's UBSan ignores log_path. So it aborts, and the other reports that.
+export ASAN_OPTIONS=$logging:handle_abort=1:${ASAN_OPTIONS-}
+export UBSAN_OPTIONS=$logging:abort_on_error=1:print_stacktrace=1:${UBSAN_OPTIONS-}
 export TSAN_OPTIONS=$logging:${TSAN_OPTIONS-}
 
 failed=()

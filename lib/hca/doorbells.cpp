@@ -30,6 +30,15 @@ held_claim hold_sq(device& dev, qp& pair) {
     return held ? std::move(held) : wait_for_sq(dev, pair);
 }
 
+// The receiver is polling that cache line, and getting it takes longer than all the checks.
+void fetch_receivers_cqe(const device& dev, const route& way) {
+    if (const cq_bearings& target = way.to.completions;
+        way.generation == dev.state.generation.get() && target.entries != nullptr) {
+        os::prefetch_for_writing(target.entries +
+                                 (target.queue->produced.get() & target.queue->last_entry));
+    }
+}
+
 void ring_send(device& dev, host& on, hw::doorbell bell) {
     const std::uint32_t qpn = hw::send_doorbell::qpn.of(bell.word1);
     qp& pair = on.qp_at(qpn);
@@ -38,6 +47,9 @@ void ring_send(device& dev, host& on, hw::doorbell bell) {
     }
     const held_claim held = hold_sq(dev, pair);
     if (held && pair.number.get() == qpn && pair.state() != hw::qp_state::reset) {
+        if (hw::send_doorbell::first_opcode.of(bell.word0) == hw::opcode::send) {
+            fetch_receivers_cqe(dev, pair.sq.owners_bearings.way);
+        }
         announce_sends(dev, on, pair, bell);
         run_sends(dev, on, pair, pair.sq.owners_bearings);
     }

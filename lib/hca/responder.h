@@ -151,8 +151,11 @@ private:
 
         // A copy that is long or goes through the kernel must not keep other senders out of the CQ.
         const auto to = buffer.all();
+        // Behind deferred messages it is deferred too, or it would have to place them first.
         const bool may_defer =
-            to.size() == 1 && to[0].direct == nullptr && bytes <= payload_ring::longest_payload;
+            to.size() == 1 && bytes <= payload_ring::longest_payload &&
+            (to[0].direct == nullptr ||
+             (_to.rings->in_use.get() != 0 && has_deferred(_dev, *_to.completions.queue)));
         if (may_defer) {
             cq_writer writer{_dev, _to.completions};
             if (!writer) [[unlikely]] {

@@ -112,6 +112,11 @@ bool wait_for_room(payload_ring& ring, std::uint32_t new_tail) {
     return new_tail;
 }
 
+[[gnu::noinline]] bool has_deferred(device& dev, const cq& queue) {
+    const payload_ring& ring = dev.state.ring(queue.ring.get()); // the one for `none` stays empty
+    return ring.head.get() != ring.tail.get();
+}
+
 bool place_until(device& dev, payload_ring& ring, std::uint32_t position) {
     if (!is_before(ring.head.observe(), position)) {
         return true;

@@ -14,6 +14,8 @@ namespace uhca::hca {
                                                          const memory::span& to,
                                                          std::span<const memory::span> from);
 
+[[nodiscard]] bool has_deferred(device& dev, const cq& queue);
+
 // Places the entries before `position`. False if that has to be tried again.
 [[nodiscard]] bool place_until(device& dev, payload_ring& ring, std::uint32_t position);
 

@@ -35,15 +35,14 @@ struct receive_queue {
     std::uint16_t consumed;
     std::uint16_t known_posted; // saves reading the poster's cache line for each message
     std::uint32_t head;         // the offset of the next WQE
-    std::uint32_t end;          // of the last
-    hw::queue_shape shape;
+
+    // Fixed, and read by both sides.
+    alignas(line_pair) hw::queue_shape shape;
+    std::uint32_t end; // of the last WQE
     memory::location buffer;
     memory::location record; // Arbel
 
-    // Tavor: WQEs announced by doorbell. Its poster writes it, so it has cache lines of its own.
-    std::array<std::byte, line_pair> before_rung;
-    cell<std::uint16_t> rung;
-    std::array<std::byte, line_pair> after_rung;
+    alignas(line_pair) cell<std::uint16_t> rung; // Tavor: WQEs announced by doorbell
 };
 
 // What a doorbell or a link says about a send WQE.
@@ -66,6 +65,7 @@ struct send_progress {
     send_wait wait;
     bool finished; // only the send CQE remains
     bool placed;   // the data of a write with immediate is in place, but not yet reported
+    bool has_paused;
     bool uses_head_start;
     bool gives_up; // UC and UD: without a receive it is dropped
     hw::syndrome result;

@@ -13,6 +13,7 @@ using hw::syndrome;
 constexpr auto longest_head_start = 50ms;
 // A wait this short is spent spinning: leaving it to a later poll or timer costs more.
 constexpr auto grace = 5us;
+constexpr auto pause = 1500ns;
 constexpr auto longest_period = 16 * tick;
 
 } // namespace
@@ -87,6 +88,16 @@ void waiting_head::finish(attempt made) {
 }
 
 void waiting_head::miss_receive() {
+    // A receiver that is just behind is slowed by each look at its queue. Left alone for a moment,
+    // it posts a batch.
+    if (!std::exchange(_progress.has_paused, true)) {
+        for (const clock::time_point end = clock::now() + pause; clock::now() < end;) {
+            os::spin_hint();
+        }
+        _wants_attempt = true;
+        return;
+    }
+
     const bool is_reliable = _qp.service() == hw::transport::rc;
     const std::uint32_t limit = hw::qp_path::rnr_retries.of(_qp.context.primary.destination.load());
     const auto delay =

@@ -23,7 +23,11 @@ std::optional<reason> obstacle_in(const mapping& mapped, os::range pages) {
     if (mapped.shared) {
         return reason::file_unavailable;
     }
-    if (mapped.path == "[stack]" || is_in_use_by_this_thread(pages)) {
+    // Only the first thread's stack is labelled, and a child that another thread forked has that
+    // one's.
+    if (mapped.path == "[stack]" ||
+        mapped.pages.contains(os::address_of(__builtin_frame_address(0))) ||
+        is_in_use_by_this_thread(pages)) {
         return reason::stack;
     }
     if (!mapped.is_private_anonymous()) {

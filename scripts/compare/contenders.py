@@ -111,10 +111,12 @@ class OnUhca(Contender):
 
     def iterations(self, bed: Testbed) -> int:
         """-n counts for each QP, and must be whole lists."""
-        given = dict(re.findall(r"-([ql]) (\d+)", self.options))
+        given = dict(re.findall(r"-([qlt]) (\d+)", self.options))
         qps, list_length = int(given.get("q", 1)), int(given.get("l", 1))
-        lists = math.ceil(max(100, super().iterations(bed) // qps) / list_length)
-        return lists * list_length
+        # With several QPs, perftest miscounts a last, shorter run of unsignalled requests and may
+        # stop polling too soon. Such a run is as long as the queue is deep.
+        unit = int(given.get("t", list_length)) if qps > 1 else list_length
+        return unit * math.ceil(max(100, super().iterations(bed) // qps) / unit)
 
 
 class Perftest(OnUhca):

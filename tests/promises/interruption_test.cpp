@@ -591,7 +591,7 @@ PROMISE_BY(ring_only, promise4_a_stopped_call_delays_only_its_queues, poll) {
         interrupted_poll it{near, receiver, steps};
         expect_unrelated_work_to_go_on(unrelated);
         it.release();
-        receiver.await();
+        std::ignore = receiver.receive<std::monostate>(); // the end of its task
         EXPECT_TRUE(completes(near.end.cq));
         EXPECT_TRUE(completes(near.end.cq));
         receiver([](station& self) {

@@ -9,6 +9,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <fstream>
+#include <future>
 #include <gnu/lib-names.h>
 #include <linux/userfaultfd.h>
 #include <malloc.h>
@@ -226,12 +227,19 @@ std::vector<std::byte> scratch_file::contents() const {
     return bytes;
 }
 
-idle_thread::idle_thread()
-    : _thread([](const std::stop_token& stop) {
-          std::mutex mutex;
-          std::unique_lock lock{mutex};
-          std::condition_variable_any{}.wait(lock, stop, [] { return false; });
-      }) {}
+// Waits for its start, which maps memory and could fill a hole that the test is about to make.
+idle_thread::idle_thread() {
+    std::promise<void> started;
+    const std::future<void> start = started.get_future();
+    _thread = std::jthread{[started = std::move(started)](const std::stop_token& stop) mutable {
+        std::mutex mutex;
+        std::unique_lock lock{mutex};
+        std::condition_variable_any never;
+        started.set_value();
+        never.wait(lock, stop, [] { return false; });
+    }};
+    EXPECT_EQ(start.wait_for(patience), std::future_status::ready);
+}
 
 os::unique_fd open_userfaultfd() {
     return os::unique_fd{static_cast<int>(unless_forbidden(

@@ -147,7 +147,12 @@ void at_each_step(std::size_t samples, const std::function<std::size_t(std::size
 
     const std::string name = testing::UnitTest::GetInstance()->current_test_info()->name();
     std::mt19937_64 random{seed() ^ std::hash<std::string>{}(name)};
-    const std::size_t stride = long_run() ? 1 : length / samples;
+#ifdef __SANITIZE_ADDRESS__
+    constexpr bool is_instrumented = true; // most of its steps are then the sanitizer's
+#else
+    constexpr bool is_instrumented = false;
+#endif
+    const std::size_t stride = long_run() && !is_instrumented ? 1 : length / samples;
     std::size_t reached = 0;
     for (std::size_t first = 0; first < length && !testing::Test::HasFailure(); first += stride) {
         const std::size_t steps = first + (random() % stride);

@@ -375,6 +375,7 @@ PROMISE(ways_adoption, stops_at_a_cap_and_resumes_below_it) {
     EXPECT_TRUE(link.works(target{link.hca(), way::adopted}));
 }
 
+#ifndef __SANITIZE_ADDRESS__ // whose allocator dies when it can make no more mappings
 PROMISE(ways_adoption, leaves_the_last_mappings_to_the_program) {
     const rig link;
     const byte_span bytes = private_memory(2 * 8 * page_bytes);
@@ -397,6 +398,7 @@ PROMISE(ways_adoption, leaves_the_last_mappings_to_the_program) {
         map_memory(page_bytes, MAP_SHARED);
     }
 }
+#endif
 
 // Otherwise a program that registers again and again would fill the machine.
 PROMISE(ways_adoption, gives_its_mappings_back) {

@@ -82,7 +82,8 @@ void lead_to(route& way, host& on, std::uint32_t port, qp& pair) {
     }
     qp& pair = on->qp_at(way.headers.destination_qpn);
     lead_to(way, *on, end.port, pair);
-    // A free entry's claim is not even touched: the daemon would not find it after a death.
+    // An entry that was never used is not even claimed: the daemon would not look there after a
+    // death.
     return pair.number.get() == way.headers.destination_qpn && pair.number.get() != 0
                ? outcome::done
                : outcome::silence;

@@ -35,12 +35,10 @@ next_visit resume_sends(device& dev, host& on, qp& pair, bool hurry) {
 }
 
 bool recover(device& dev, host& on, cq& queue, process_id dead) {
-    const bool was_placing = queue.ring.get() != ring_id::none &&
-                             dev.state.ring(queue.ring.get()).placing.take_from(dead);
     if (queue.holder.was_entered_by(dead)) {
         finish_interrupted_completion(dev, on, queue);
     }
-    return queue.holder.take_from(dead) || was_placing;
+    return queue.holder.take_from(dead);
 }
 
 bool recover(device& dev, host& on, srq& shared, process_id dead) {

@@ -141,24 +141,25 @@ void kernel::leave(member& process) {
     process.next_clean_up = loop.after({}, [this, &process] { clean_up(process, first_patience); });
 }
 
+// Free entries too: a process may take a claim just after its object has been destroyed.
 void kernel::recover_from(process_id dead) {
-
     for (host_driver& host : hosts) {
-        if (host.cqs.empty()) { // then it has no QP either, and nothing of it can be held
-            continue;
-        }
-        const auto recover_each = [&](auto& objects, auto device_side) {
-            for (auto& [index, object] : objects) {
-                if (hca::recover(engine, host.hca, device_side(*object), dead)) {
-                    engine.notify(host.hca, device_side(*object));
+        const auto recover_each = [&](const number_pool& numbers, auto& table) {
+            numbers.for_each_index([&](std::uint32_t index) {
+                if (hca::recover(engine, host.hca, table[index], dead)) {
+                    engine.notify(host.hca, table[index]);
                 }
-            }
+            });
         };
-        recover_each(host.cqs, [](cq_object& cq) -> auto& { return cq.queue; });
-        recover_each(host.srqs, [](srq_object& srq) -> auto& { return srq.queue; });
-        recover_each(host.qps, [](qp_object& qp) -> auto& { return qp.pair; });
-        hca::release_atomic_words(host.hca, dead);
+        recover_each(host.cq_numbers, host.hca.cqs);
+        recover_each(host.srq_numbers, host.hca.srqs);
+        recover_each(host.qp_numbers, host.hca.qps);
+        if (!host.qps.empty()) { // only the holder of a QP holds a word
+            hca::release_atomic_words(host.hca, dead);
+        }
     }
+    ring_ids.for_each_index(
+        [&](std::uint32_t id) { engine.state.rings[id].placing.take_from(dead); });
     memory::worker::release_slots(engine.state.memory, dead);
 }
 

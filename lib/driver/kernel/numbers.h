@@ -38,6 +38,14 @@ public:
         return static_cast<std::uint32_t>((upper * _table.entries) + _table.reserved + slot);
     }
 
+    // Calls `visit` with each index that has ever been given out.
+    template <typename Visit>
+    void for_each_index(Visit visit) const {
+        for (std::uint32_t slot = 0; slot < _uses.size(); ++slot) {
+            visit(_table.reserved + slot);
+        }
+    }
+
     void give_back(std::uint32_t number) {
         _free.push_back(_table.index_of(number) - _table.reserved);
     }

@@ -41,7 +41,7 @@ bool transfer(long call, int file, os::range pages, std::uint64_t offset) {
 }
 
 // A write fault on each page, which changes no byte whatever other threads are storing.
-[[gnu::no_sanitize("address", "thread")]] void make_own_copies(os::range pages) {
+__attribute__((no_sanitize("address", "thread"))) void make_own_copies(os::range pages) {
     const std::uint64_t page = os::page_size();
     for (std::uint64_t at = pages.begin; at < pages.end; at += page) {
         auto* word = reinterpret_cast<std::uint64_t*>(os::pointer_to(at));

@@ -15,7 +15,7 @@ constexpr std::size_t bounce_bytes = 16384;
 // The kernel copies each element in turn, so a final element of its own becomes visible last.
 std::size_t final_bytes(std::uint64_t address, std::size_t bytes) {
     const std::uint64_t end = address + bytes;
-    return std::min<std::size_t>(std::bit_floor(bytes), std::min<std::uint64_t>(8, end & -end));
+    return std::min({std::bit_floor(bytes), end & -end, sizeof(std::uint64_t)});
 }
 
 // Raw calls throughout: sanitizers must not check another process's addresses, and a thread must

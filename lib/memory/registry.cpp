@@ -459,10 +459,13 @@ void registry::resume(const suspension& held) noexcept {
     std::set<backing_handle> left;
     for (const region_name name : held) {
         const auto found = _regions.find(name);
-        if (found == _regions.end() || found->second.holds == 0 || --found->second.holds != 0) {
+        if (found == _regions.end() || found->second.holds == 0) {
             continue;
         }
         region_entry& entry = found->second;
+        if (--entry.holds != 0) {
+            continue;
+        }
         left.insert(entry.part.start().backing);
         try {
             if (!map) {

@@ -74,7 +74,7 @@ private:
     void hold(region_name name, suspension& held);
     void hold_overlapping(os::range pages, suspension& held);
     void resume(const suspension& held) noexcept;
-    void use(region_name name, region_entry& entry, mapped_part part);
+    static void use(region_name name, region_entry& entry, mapped_part part);
     [[nodiscard]] placement describe(const region_entry& entry, const address_map& map);
 
     arena& _arena;

@@ -26,7 +26,8 @@ std::uint64_t map_like(const mapping& model, std::uint64_t at, std::uint64_t byt
 }
 
 // The pages are the program's, and sanitizers may have marked parts of them off limits.
-[[gnu::no_sanitize("address", "thread")]] void copy_pages(std::uint64_t to, os::range from) {
+__attribute__((no_sanitize("address", "thread"))) void copy_pages(std::uint64_t to,
+                                                                  os::range from) {
     for (std::uint64_t at = 0; at < from.size(); at += sizeof(std::uint64_t)) {
         const auto* source = reinterpret_cast<std::uint64_t*>(os::pointer_to(from.begin + at));
         auto* target = reinterpret_cast<std::uint64_t*>(os::pointer_to(to + at));

@@ -4,12 +4,14 @@
 # shellcheck source=scripts/common.sh
 source "$(dirname -- "$0")/common.sh"
 
-usage='usage: scripts/test.sh [--full] [--sanitize address|thread] [--werror] [-- CTEST-OPTION...]'
+usage='usage: scripts/test.sh [--full] [--sanitize address|thread] [--werror] [--only PROGRAM]
+                       [-- CTEST-OPTION...]'
 declare -A sanitizers=([none]='' [address]='address,undefined' [thread]='thread')
 builds=()
 cmake_options=(-DUHCA_TESTS=ON -DUHCA_POOL=ON -DUHCA_FLOORS=ON)
 ctest_options=(--output-on-failure --no-tests=error --parallel "$(nproc)")
 full=false
+targets=(all)
 
 while (($# > 0)); do
     case $1 in
@@ -18,6 +20,11 @@ while (($# > 0)); do
     --sanitize)
         [[ -n ${2-} && -v sanitizers[$2] ]] || die "--sanitize takes address, thread or none"
         builds+=("$2")
+        shift
+        ;;
+    --only)
+        [[ -n ${2-} ]] || die "--only takes a test program, such as verbs_test"
+        targets=(uhca uhca_preload uhca_runtime uhca_provider "$2")
         shift
         ;;
     --help) echo "$usage" && exit ;;
@@ -30,7 +37,6 @@ done
 if $full; then
     ((${#builds[@]} > 0)) || builds=(address thread none)
     ctest_options+=(--build-config full)
-    export UHCA_TEST_LONG=1
 fi
 
 install_missing build pool floors compare test
@@ -61,7 +67,11 @@ failed=()
 for kind in "${builds[@]:-none}"; do
     folder=build-$kind
     folder=${folder%-none}
-    build "$folder" "${cmake_options[@]}" -DUHCA_SANITIZE="${sanitizers[$kind]}"
+    configure "$folder" "${cmake_options[@]}" -DUHCA_SANITIZE="${sanitizers[$kind]}"
+    cmake --build "$root/$folder" --parallel "$(nproc)" --target "${targets[@]}"
+    if $full && [[ $kind == none ]]; then
+        export UHCA_TEST_LONG=1
+    fi
     ctest --test-dir "$root/$folder" "${ctest_options[@]}" || failed+=("$folder")
 done
 # AddressSanitizer also writes warnings about its own limits, such as on coroutines.

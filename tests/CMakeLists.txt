@@ -81,6 +81,10 @@ function(uhca_add_variant)
     if(value IN_LIST arg_FULL_ONLY OR NOT (value IN_LIST uhca_usual_values OR value IN_LIST arg_ALWAYS))
       set(configurations CONFIGURATIONS full)
     endif()
+    # The long runs are made once for each chip, not once for each variant.
+    if(NOT value IN_LIST uhca_usual_values)
+      list(APPEND environment UHCA_TEST_LONG=0)
+    endif()
   endforeach()
   list(APPEND environment UHCA_TEST_MODEL=${model} UHCA_TEST_PROVIDER=${provider})
 

@@ -55,6 +55,15 @@ void arm(device& dev, host& on, cq& queue, arming kind, std::uint32_t from,
     fire_if_due(dev, on, queue);
 }
 
+void announce_again(device& dev, host& on, cq& queue) {
+    const std::uint32_t unread = consumed_from(dev, on, queue).value_or(queue.produced.get() - 1);
+    cq_trigger old = queue.trigger.get();
+    while (!queue.trigger.atomic().compare_exchange_weak(
+        old, {unread, old.fired, old.kind, old.sequence})) {
+    }
+    fire_if_due(dev, on, queue);
+}
+
 [[gnu::noinline]] void fire_if_due(device& dev, host& on, cq& queue) {
     cq_trigger old = queue.trigger.atomic().load();
     cq_trigger next{};

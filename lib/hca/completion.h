@@ -21,6 +21,9 @@ namespace uhca::hca {
 void arm(device& dev, host& on, cq& queue, arming kind, std::uint32_t from,
          std::optional<std::uint8_t> sequence);
 
+// Lets the unread CQEs trigger an event again.
+void announce_again(device& dev, host& on, cq& queue);
+
 void fire_if_due(device& dev, host& on, cq& queue);
 
 // For the daemon, when the holder of the CQ has died.

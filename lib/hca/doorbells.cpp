@@ -144,9 +144,15 @@ void drop_stale_views(device& dev) {
 }
 
 bool place_deferred(device& dev, host& on, std::uint32_t cqn, std::uint32_t position) {
-    const ring_id ring = on.cq_at(cqn).ring.get();
-    return ring == ring_id::none ||
-           (dev.enter() && place_until(dev, dev.state.ring(ring), position));
+    cq& queue = on.cq_at(cqn);
+    const ring_id ring = queue.ring.get();
+    if (ring == ring_id::none || (dev.enter() && place_until(dev, dev.state.ring(ring), position)))
+        [[likely]] {
+        return true;
+    }
+    // The poll will seem empty, and its caller may then sleep until an event.
+    announce_again(dev, on, queue);
+    return false;
 }
 
 void receives_posted(device& dev, host& on, std::uint32_t qpn) {

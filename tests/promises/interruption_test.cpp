@@ -340,7 +340,11 @@ private:
             const std::uint64_t sum = live<std::uint64_t>(slot(0));
             EXPECT_TRUE(sum == afterwards || sum == afterwards + 1) << sum;
         } else {
-            EXPECT_TRUE(arrived(afterwards) && (_kind.armed || arrived(meanwhile)));
+            // A poll finds nothing while the daemon is emptying the ring.
+            EXPECT_TRUE(wait_until([&] {
+                collect();
+                return arrived(afterwards) && (_kind.armed || arrived(meanwhile));
+            }));
         }
     }
 

@@ -1,23 +1,11 @@
 // The QP context that modify_qp stores: its bytes, and that the device works from them. Offsets and
 // values are written out here, so that they check lib/hw rather than repeat it.
 
-#include "hca/fabric_memory.h"
 #include "support/expect.h"
-
-#include <filesystem>
+#include "unit/fabric_file.h"
 
 namespace uhca::test {
 namespace {
-
-os::unique_fd fabric_file() {
-    for (const auto& entry : std::filesystem::directory_iterator{"/proc/self/fd"}) {
-        std::error_code closed;
-        if (read_symlink(entry.path(), closed).native().starts_with("/memfd:uhca-fabric")) {
-            return os::open_file(entry.path(), O_RDWR);
-        }
-    }
-    throw std::runtime_error("this process has not joined a fabric");
-}
 
 class qp_context : public testing::Test {
 protected:

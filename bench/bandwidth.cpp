@@ -54,64 +54,83 @@ private:
     [[nodiscard]] std::uint64_t sent() const { return _sender ? _sender->completed() : 0; }
     [[nodiscard]] std::uint64_t received() const { return _receiver ? _receiver->received() : 0; }
 
+    // One call of stream(). A side is null once it is done.
+    struct stretch {
+        sender* out;
+        receiver* in;
+        bool timed;
+        std::uint64_t total;
+        std::uint64_t received_before;
+        clock::time_point start = clock::now();
+        clock::time_point first_arrival = clock::time_point::max(); // until there is one
+    };
+
     // Runs until each QP has moved `goal` messages since the beginning, or with `timed` until the
     // time is up. A sender's time ends with its last completion; a receiver's spans its arrivals.
     void stream(watch& guard, std::uint64_t goal, bool timed) {
-        const std::uint64_t total = timed ? ~std::uint64_t{0} : goal * _chosen.qps;
-        const std::uint64_t received_before = received();
-        sender* out = _sender.get();
-        receiver* in = _receiver.get();
-        const clock::time_point start = clock::now();
-        std::optional<clock::time_point> first_arrival;
-        if (out != nullptr) {
-            out->set_goal(goal);
-            _mark = {start, out->posted()};
+        stretch now{_sender.get(), _receiver.get(), timed,
+                    timed ? ~std::uint64_t{0} : goal * _chosen.qps, received()};
+        if (now.out != nullptr) {
+            now.out->set_goal(goal);
+            _mark = {now.start, now.out->posted()};
         }
-        const auto stop_sending = [&] {
-            _sent = {sent(), _sent.time + (clock::now() - start)};
-            out = nullptr;
-        };
-        const auto stop_receiving = [&](clock::time_point end) {
-            _received = {received(), _received.time + (end - first_arrival.value_or(end))};
-            in = nullptr;
-        };
-
-        while (out != nullptr || in != nullptr) {
-            bool worked = false;
-            if (out != nullptr) {
-                worked = out->post_turn();
-                worked |= out->reap();
-                if (out->completed() == total) {
-                    stop_sending();
-                }
-            }
-            if (in != nullptr && in->reap()) {
-                worked = true;
-                if (!first_arrival) [[unlikely]] {
-                    first_arrival = clock::now();
-                }
-                if (in->received() == total) {
-                    stop_receiving(clock::now());
-                }
-            }
+        while (now.out != nullptr || now.in != nullptr) {
+            bool worked = now.out != nullptr && send_turn(now);
+            worked |= now.in != nullptr && receive_turn(now);
             if (watch::is_due()) [[unlikely]] {
-                guard.look(sent() + received());
-                note_peak();
-                if (out != nullptr && timed && guard.time_is_up()) {
-                    stop_sending();
-                }
-                if (in != nullptr && out == nullptr && no_more_will_come(guard, timed)) {
-                    _saw_last_arrival = false;
-                    stop_receiving(received() == received_before
-                                       ? start
-                                       : std::max(guard.last_progress(), *first_arrival));
-                }
+                look_up(guard, now);
             } else if (worked) {
                 guard.note_work();
             } else {
-                guard.idle(out != nullptr ? _end.requests : _end.arrivals);
+                guard.idle(now.out != nullptr ? _end.requests : _end.arrivals);
             }
         }
+    }
+
+    bool send_turn(stretch& now) {
+        bool worked = now.out->post_turn();
+        worked |= now.out->reap();
+        if (now.out->completed() == now.total) {
+            stop_sending(now);
+        }
+        return worked;
+    }
+
+    bool receive_turn(stretch& now) {
+        if (!now.in->reap()) {
+            return false;
+        }
+        if (now.first_arrival == clock::time_point::max()) [[unlikely]] {
+            now.first_arrival = clock::now();
+        }
+        if (now.in->received() == now.total) {
+            stop_receiving(now, clock::now());
+        }
+        return true;
+    }
+
+    void look_up(watch& guard, stretch& now) {
+        guard.look(sent() + received());
+        note_peak();
+        if (now.out != nullptr && now.timed && guard.time_is_up()) {
+            stop_sending(now);
+        }
+        if (now.in != nullptr && now.out == nullptr && no_more_will_come(guard, now.timed)) {
+            _saw_last_arrival = false;
+            stop_receiving(now, received() == now.received_before
+                                    ? now.start
+                                    : std::max(guard.last_progress(), now.first_arrival));
+        }
+    }
+
+    void stop_sending(stretch& now) {
+        _sent = {sent(), _sent.time + (clock::now() - now.start)};
+        now.out = nullptr;
+    }
+
+    void stop_receiving(stretch& now, clock::time_point end) {
+        _received = {received(), _received.time + (end - std::min(now.first_arrival, end))};
+        now.in = nullptr;
     }
 
     // A peer that has finished sending goes on to its next exchange.

@@ -42,7 +42,10 @@ public:
     }
 
     [[nodiscard]] bool is_full() const { return !IsSingle && _count == max_spans; }
-    [[nodiscard]] span& append() { ++_count; return _spans[IsSingle ? 0 : _count - 1]; }
+    [[nodiscard]] span& append() {
+        ++_count;
+        return _spans[IsSingle ? 0 : _count - 1];
+    }
     // For the span that was appended last.
     [[nodiscard]] pin last_pin() const { return pin_at(IsSingle ? 0 : _count - 1); }
 

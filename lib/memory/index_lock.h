@@ -7,6 +7,11 @@
 #include <atomic>
 #include <thread>
 
+#ifdef __SANITIZE_THREAD__
+extern "C" void AnnotateIgnoreReadsBegin(const char* file, int line);
+extern "C" void AnnotateIgnoreReadsEnd(const char* file, int line);
+#endif
+
 namespace uhca::memory {
 
 class index_lock {
@@ -15,7 +20,15 @@ public:
     [[nodiscard]] bool read(Action action) {
         enter([](int readers) { return readers != writing; }, 1);
         const leaving guard{_readers, 1};
+#ifdef __SANITIZE_THREAD__
+        // Its own symbolizer unmaps memory, and so comes here while it is taking no note of locks.
+        AnnotateIgnoreReadsBegin(__FILE__, __LINE__);
+        const bool result = action();
+        AnnotateIgnoreReadsEnd(__FILE__, __LINE__);
+        return result;
+#else
         return action();
+#endif
     }
 
     template <typename Action>

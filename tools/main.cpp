@@ -2,6 +2,7 @@
 
 #include "commands.h"
 #include "fabric/folder_life.h"
+#include "subcommand.h"
 #include "text.h"
 
 #include <CLI/CLI.hpp>
@@ -99,6 +100,7 @@ public:
         add_host_options(*_up, _chosen);
         _status->add_flag("--json", _chosen.as_json, "Print JSON");
         add_placement_options(*_env, _chosen);
+        add_subcommands(subcommand{_app});
         _daemon->group("")->add_option("folder", _chosen.daemon_folder)->required();
     }
 
@@ -109,27 +111,36 @@ public:
         }
         try {
             const auto dashes = std::ranges::find(words, std::string_view{"--"});
+            if (dashes != words.end() && words[1] != _run->get_name()) {
+                throw CLI::ValidationError("only 'uhca run' takes a command after --");
+            }
             _app.parse(static_cast<int>(dashes - words.begin()), words.data());
             if (_run->parsed()) {
                 const command_line command = command_in(words, dashes, _run->remaining());
                 (_chosen.is_private ? run_private : run)(_chosen.place(), command);
-            }
-            if (dashes != words.end()) {
-                throw CLI::ValidationError("only 'uhca run' takes a command after --");
             }
             dispatch();
             return EXIT_SUCCESS;
         } catch (const CLI::Success& help_or_version) {
             return _app.exit(help_or_version);
         } catch (const CLI::ParseError& error) {
-            const auto entered = _app.get_subcommands();
-            complain(fmt::format("{}; see 'uhca {}--help'", error.what(),
-                                 entered.empty() ? "" : entered.front()->get_name() + " "));
-            return usage_status;
+            return refuse(error.what());
+        } catch (const usage_error& error) {
+            return refuse(error.what());
         }
     }
 
 private:
+    int refuse(const char* cause) const {
+        std::string entered;
+        for (const CLI::App* at = &_app; !at->get_subcommands().empty();) {
+            at = at->get_subcommands().front();
+            entered += at->get_name() + " ";
+        }
+        complain(fmt::format("{}; see 'uhca {}--help'", cause, entered));
+        return usage_status;
+    }
+
     void dispatch() const {
         if (_up->parsed()) {
             const bool wants_host = _chosen.node || _chosen.model || _chosen.mtu;
@@ -142,8 +153,8 @@ private:
             print_environment(_chosen.place());
         } else if (_daemon->parsed()) {
             fabric::become_daemon(_chosen.daemon_folder);
-        } else {
-            throw CLI::ValidationError("name a command: run, up, down, status, env or bench");
+        } else if (_app.get_subcommands().empty()) { // the others have run already
+            throw CLI::ValidationError("name a command, such as run, up, down or status");
         }
     }
 

@@ -19,6 +19,7 @@ enum class request_kind : std::uint32_t {
     persist,
     status,
     shut_down,
+    service,
     // From a member
     join,
     attach,
@@ -66,10 +67,14 @@ struct ensure_host : request<request_kind::ensure_host> {
 // Carries a pidfd, and gets a pipe.
 struct lease : request<request_kind::lease> {};
 struct persist : request<request_kind::persist> {};
-// Gets a file of JSON, and its size.
-struct status : request<request_kind::status, std::uint64_t> {};
+// Gets a file of JSON.
+struct status : request<request_kind::status> {};
 // The daemon closes the connection when it has cleaned up.
 struct shut_down : request<request_kind::shut_down> {};
+
+// Tail: the service's name. Carries a file of words, which the answer replaces, and then the
+// service's own descriptors. May get a descriptor.
+struct service : request<request_kind::service> {};
 
 struct membership {
     memory::process_id id;

@@ -1,6 +1,7 @@
 #include "fabric/control.h"
 
 #include "driver/client.h"
+#include "fabric/sheet.h"
 
 namespace uhca::fabric {
 
@@ -28,13 +29,22 @@ void control_connection::persist() {
 }
 
 std::string control_connection::status() {
-    const auto [size, unused, file] = driver::call(_socket.get(), requests::status{});
-    std::string text(size, '\0');
+    const os::unique_fd file = driver::call(_socket.get(), requests::status{}).file;
     if (!file) {
         os::fail(EPROTO, "the fabric's daemon sent no status");
     }
-    os::checked(pread(file.get(), text.data(), text.size(), 0), "read");
-    return text;
+    return read_sheet(file.get());
+}
+
+control_connection::service_answer control_connection::ask(const std::string& service,
+                                                           const std::string& words,
+                                                           const std::vector<int>& files) {
+    const os::unique_fd sheet = make_sheet(words);
+    std::vector<int> sent{sheet.get()};
+    sent.insert(sent.end(), files.begin(), files.end());
+    os::unique_fd file =
+        driver::call(_socket.get(), requests::service{}, driver::bytes_of(service), sent).file;
+    return {read_sheet(sheet.get()), std::move(file)};
 }
 
 void control_connection::shut_down() {

@@ -9,6 +9,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace uhca::fabric {
 
@@ -36,6 +37,17 @@ public:
 
     // JSON, as docs/commands.md describes it.
     [[nodiscard]] std::string status();
+
+    struct service_answer {
+        std::string text;
+        os::unique_fd file;
+    };
+    // See service.h and words.h. At most three files.
+    service_answer ask(const std::string& service, const std::string& words,
+                       const std::vector<int>& files = {});
+
+    // Readable between requests only if the daemon has ended.
+    [[nodiscard]] int socket() const { return _socket.get(); }
 
     // Returns when the daemon has cleaned up.
     void shut_down();

@@ -1,6 +1,8 @@
 #include "fabric/daemon.h"
 
 #include "driver/kernel/member_requests.h"
+#include "fabric/service.h"
+#include "fabric/sheet.h"
 #include "fabric/status.h"
 #include "os/names.h"
 
@@ -24,6 +26,7 @@ struct connection {
     bool is_lifeline = false;
     os::message request{};
     os::event_loop::wait next_attempt{};
+    std::vector<std::shared_ptr<void>> kept_for_services{};
 };
 
 // A pidfd, or the write end of a pipe: either keeps the fabric up until it becomes ready.
@@ -161,10 +164,11 @@ private:
         case request_kind::persist:
             _persistent = true;
             return reply::of();
-        case request_kind::status: {
-            const std::string json = describe(_kernel, _folder, _persistent);
-            return reply::of(std::uint64_t{json.size()}, file_holding(json));
-        }
+        case request_kind::status:
+            return reply::of({}, make_sheet(describe(_kernel, _folder, _persistent)));
+        case request_kind::service:
+            static_cast<void>(in.take<requests::service>());
+            return consult(_services.named(in.text()), from);
         case request_kind::shut_down:
             _loop.stop();
             return reply::of();
@@ -192,10 +196,22 @@ private:
         }
     }
 
-    static os::unique_fd file_holding(const std::string& text) {
-        os::unique_fd file{os::checked(memfd_create("uhca-status", MFD_CLOEXEC), "memfd_create")};
-        os::checked(write(file.get(), text.data(), text.size()), "write");
-        return file;
+    static reply consult(service& asked, connection& from) {
+        const std::vector<os::unique_fd>& sent = from.request.fds;
+        if (sent.empty()) {
+            os::fail(EINVAL);
+        }
+        // Copies, since the request may have to be tried again.
+        std::vector<os::unique_fd> files;
+        for (const os::unique_fd& file : std::span{sent}.subspan(1)) {
+            files.push_back(os::duplicate(file.get()));
+        }
+        service_reply answer = asked.answer(word_reader{read_sheet(sent.front().get())}, files);
+        write_sheet(sent.front().get(), answer.text);
+        if (answer.while_connected) {
+            from.kept_for_services.push_back(std::move(answer.while_connected));
+        }
+        return reply::of({}, std::move(answer.file));
     }
 
     void add_lease(os::unique_fd file) {
@@ -231,6 +247,7 @@ private:
     os::unique_fd _listener;
     os::event_loop _loop;
     driver::kernel _kernel;
+    service_table _services{_kernel};
     os::event_loop::wait _on_connection;
     std::list<connection> _connections;
     std::list<lease> _leases;

@@ -1,2 +1,5 @@
-add_library(uhca_subnet STATIC manager.cpp)
-target_link_libraries(uhca_subnet PUBLIC uhca_hca)
+find_package(fmt REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(uhca_subnet STATIC ${sources})
+target_link_libraries(uhca_subnet PUBLIC uhca_event_loop uhca_hca fmt::fmt)

@@ -4,6 +4,7 @@
 
 #include "driver/kernel/backings.h"
 #include "driver/kernel/objects.h"
+#include "subnet/event_log.h"
 
 #include <filesystem>
 
@@ -16,6 +17,7 @@ public:
            std::function<void(memory::process_id)> on_departure);
 
     os::event_loop& loop;
+    subnet::event_log log;
     hca::fabric_memory fabric;
     hca::device engine;
     backing_table backings;

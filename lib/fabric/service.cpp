@@ -1,0 +1,21 @@
+#include "fabric/service.h"
+
+namespace uhca::fabric {
+
+service& service_table::named(const std::string& name) {
+    static const std::map<std::string, std::unique_ptr<service> (*)(driver::kernel&)> makers{
+        {"events", make_events_service},
+    };
+    const auto maker = makers.find(name);
+    if (maker == makers.end()) {
+        os::fail(EPROTO, "the fabric's daemon does not know '" + name +
+                             "'; end it with 'uhca down' and start this version's");
+    }
+    std::unique_ptr<service>& made = _made[name];
+    if (!made) {
+        made = maker->second(_core);
+    }
+    return *made;
+}
+
+} // namespace uhca::fabric

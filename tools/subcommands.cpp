@@ -1,0 +1,13 @@
+// The subcommands that have a file of their own, in the order of --help.
+
+#include "subcommand.h"
+
+namespace uhca::tool {
+
+void add_events(const subcommand& uhca);
+
+void add_subcommands(const subcommand& uhca) {
+    add_events(uhca);
+}
+
+} // namespace uhca::tool

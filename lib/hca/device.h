@@ -7,7 +7,7 @@
 
 namespace uhca::hca {
 
-enum class object_kind : std::uint8_t { qp, cq, srq };
+enum class object_kind : std::uint8_t { qp, cq, srq, incidents };
 
 // Asks the daemon to look at an object. All that it needs to know is in the object.
 struct notice {

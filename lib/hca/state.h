@@ -5,6 +5,7 @@
 #pragma once
 
 #include "hca/bearings.h"
+#include "hca/incident_table.h"
 #include "hw/cqe.h"
 #include "hw/qp_context.h"
 #include "hw/queue_shape.h"
@@ -82,6 +83,12 @@ struct alignas(4) port_address {
     std::uint16_t port; // 0: no port has this LID
 };
 
+// An injected fault: the request that brings the countdown to 0 fails.
+struct planned_failure {
+    std::uint32_t countdown; // 0: none is planned
+    hw::syndrome status;
+};
+
 // Only the QP's own process and the daemon ever hold this claim.
 struct send_queue {
     claim_on<claim_kind::sq> holder;
@@ -107,6 +114,7 @@ struct send_queue {
     std::uint32_t eager_stalls_seen;
 
     bearings owners_bearings;
+    planned_failure planned;
 };
 
 // Bits of qp::events, which the engine sets and the daemon reports.
@@ -292,6 +300,7 @@ struct fabric_state {
     memory::tables memory;
     std::array<ring_set, memory::max_processes> ring_sets;
     std::array<payload_ring, max_rings> rings;
+    incident_table incidents;
 
     // For the daemon, which holds the claims on any QP that it has changed.
     void forget_routes() { generation.publish(generation.get() + 1); }

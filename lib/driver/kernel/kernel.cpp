@@ -256,6 +256,8 @@ void kernel::visit(hca::notice object) {
     case hca::object_kind::srq:
         next = attend_in(host.srqs);
         break;
+    case hca::object_kind::incidents:
+        break;
     }
     if (next) {
         schedule(object, *next);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "hca/bearings.h"
+#include "hca/wiring.h"
 #include "hca/incident_table.h"
 #include "hw/cqe.h"
 #include "hw/qp_context.h"
@@ -28,8 +29,8 @@ inline constexpr std::size_t line_pair = 128;
 
 using clock = std::chrono::steady_clock;
 
-enum class host_id : std::uint16_t {};
-inline constexpr std::size_t max_hosts = 4096;
+// Those that programs have used; the others are only nodes of the subnet.
+inline constexpr std::size_t max_hosts = 16384;
 
 // An RQ or an SRQ.
 struct receive_queue {
@@ -300,6 +301,7 @@ struct fabric_state {
     memory::tables memory;
     std::array<ring_set, memory::max_processes> ring_sets;
     std::array<payload_ring, max_rings> rings;
+    wiring subnet;
     incident_table incidents;
 
     // For the daemon, which holds the claims on any QP that it has changed.

@@ -9,14 +9,15 @@ root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd -P)
 # Debian 12's packages, by purpose.
 declare -A packages=(
     [build]='g++ cmake ninja-build libibverbs-dev libasio-dev libcli11-dev libfmt-dev
-             libisal-dev nlohmann-json3-dev'
+             libisal-dev libnl-route-3-dev nlohmann-json3-dev pkgconf'
     [pool]='libdpdk-dev pkgconf'
     [demo]='perftest'
     [floors]='libucx-dev pkgconf'
     [compare]='perftest ucx-utils libfabric-bin qperf strace util-linux python3 gnuplot-nox'
     [test]='libbenchmark-dev
             libgtest-dev librapidcheck-dev libseccomp-dev ibverbs-providers ibverbs-utils perftest
-            qperf python3-pyverbs strace util-linux'
+            qperf python3-pyverbs strace util-linux iproute2 ucx-utils openmpi-bin libopenmpi-dev
+            hpcc libfabric-bin fio dapl2-utils rdmacm-utils'
     [lint]='git clang-format-19 clang-tidy-19 shellcheck python3-flake8 mypy'
 )
 

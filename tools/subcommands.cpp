@@ -4,9 +4,11 @@
 
 namespace uhca::tool {
 
+void add_addr(const subcommand& uhca);
 void add_events(const subcommand& uhca);
 
 void add_subcommands(const subcommand& uhca) {
+    add_addr(uhca);
     add_events(uhca);
 }
 

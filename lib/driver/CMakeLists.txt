@@ -10,7 +10,7 @@ add_library(uhca_kernel STATIC
   kernel/kernel.cpp kernel/member_requests.cpp kernel/memory_verbs.cpp kernel/multicast_verbs.cpp
   kernel/qp_attributes.cpp kernel/qp_verbs.cpp kernel/srq_verbs.cpp kernel/sysfs.cpp
   kernel/verbs.cpp)
-target_link_libraries(uhca_kernel PUBLIC uhca_client uhca_event_loop uhca_subnet fmt::fmt)
+target_link_libraries(uhca_kernel PUBLIC uhca_addresses uhca_client uhca_event_loop uhca_subnet fmt::fmt)
 
 # The half that runs in the program, where the preload loads it.
 include(trap.cmake)

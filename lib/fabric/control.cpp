@@ -1,6 +1,7 @@
 #include "fabric/control.h"
 
 #include "driver/client.h"
+#include "fabric/address_requests.h"
 #include "fabric/sheet.h"
 
 namespace uhca::fabric {
@@ -17,6 +18,7 @@ void control_connection::ensure_host(const host_request& host) {
         requests::ensure_host{
             {}, host.model.has_value(), host.model.value_or(hw::chip{}), host.mtu.value_or(0)},
         driver::bytes_of(std::string_view{host.name}.substr(0, longest_sent)));
+    reside(*this, host.name);
 }
 
 os::unique_fd control_connection::lease() {

@@ -25,7 +25,8 @@ public:
     // `folder` is an open descriptor of the fabric's folder. ENOENT or ECONNREFUSED: no daemon.
     explicit control_connection(int folder);
 
-    // Adds the host unless it exists. Its sysfs tree is complete when this returns.
+    // Adds the host unless it exists, in the caller's network namespace. Its sysfs tree is complete
+    // when this returns.
     void ensure_host(const host_request& host);
 
     // Keeps the fabric up until the calling process has ended and every copy of the returned

@@ -4,6 +4,7 @@ namespace uhca::fabric {
 
 service& service_table::named(const std::string& name) {
     static const std::map<std::string, std::unique_ptr<service> (*)(driver::kernel&)> makers{
+        {"addresses", make_addresses_service},
         {"events", make_events_service},
     };
     const auto maker = makers.find(name);

@@ -1,6 +1,6 @@
 find_package(nlohmann_json REQUIRED)
 
-add_library(uhca_test_support STATIC command.cpp expect.cpp peer.cpp process.cpp settings.cpp
+add_library(uhca_test_support STATIC command.cpp expect.cpp network.cpp peer.cpp process.cpp settings.cpp
                                      status.cpp verbs.cpp)
 target_include_directories(uhca_test_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(uhca_test_support PUBLIC uhca_os ibverbs GTest::gtest_main

@@ -1,5 +1,6 @@
 #include "driver/kernel/kernel.h"
 
+#include "cm/addresses.h"
 #include "driver/kernel/sysfs.h"
 #include "driver/kernel/verbs.h"
 #include "hca/upkeep.h"
@@ -48,7 +49,8 @@ host_driver::host_driver(hca::host& hardware, std::string host_name)
 kernel::kernel(os::event_loop& events, std::filesystem::path hosts_folder,
                std::function<void(process_id)> on_departure)
     : loop(events), fabric(hca::fabric_memory::create()), engine(fabric, process_id::daemon, *this),
-      backings(engine), ring_ids({hca::max_rings, 1}, std::countr_zero(hca::max_rings), 0),
+      addresses(std::make_shared<cm::address_table>(loop, fabric)), backings(engine),
+      ring_ids({hca::max_rings, 1}, std::countr_zero(hca::max_rings), 0),
       _hosts_folder(std::move(hosts_folder)), _on_departure(std::move(on_departure)),
       _process_ids({memory::max_processes, 2}, std::countr_zero(memory::max_processes), 0) {
     memory::worker::probe_remote_fences(engine.state.memory);

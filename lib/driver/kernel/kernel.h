@@ -8,6 +8,10 @@
 
 #include <filesystem>
 
+namespace uhca::cm {
+class address_table;
+}
+
 namespace uhca::driver {
 
 class kernel final : public hca::daemon_line {
@@ -20,6 +24,7 @@ public:
     subnet::event_log log;
     hca::fabric_memory fabric;
     hca::device engine;
+    std::shared_ptr<cm::address_table> addresses;
     backing_table backings;
     number_pool ring_ids;
     std::deque<host_driver> hosts; // by id

@@ -6,10 +6,12 @@ namespace uhca::tool {
 
 void add_addr(const subcommand& uhca);
 void add_events(const subcommand& uhca);
+void add_fat_tree(const subcommand& uhca);
 
 void add_subcommands(const subcommand& uhca) {
     add_addr(uhca);
     add_events(uhca);
+    add_fat_tree(uhca);
 }
 
 } // namespace uhca::tool

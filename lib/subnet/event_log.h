@@ -32,20 +32,28 @@ public:
     //
     // If the latest event of this kind and node said the same, that one is counted again and
     // becomes the newest, so that a storm does not push everything else out.
-    void record(std::string_view kind, std::string_view node, std::string sentence);
+    void record(std::string_view kind, std::string_view node, std::string sentence,
+                std::uint64_t count = 1, std::chrono::nanoseconds age = {});
 
     // Oldest first.
-    [[nodiscard]] std::vector<event> after(std::uint64_t serial) const;
+    [[nodiscard]] std::vector<event> after(std::uint64_t serial);
 
     // Acts after each record(), until the result is dropped. `act` must not record.
     [[nodiscard]] std::shared_ptr<void> watch(std::function<void()> act);
+    // Acts before each after(), for a source that holds events back.
+    [[nodiscard]] std::shared_ptr<void> on_reading(std::function<void()> act);
 
 private:
     using source = std::pair<std::string, std::string>;
+    using actions = std::vector<std::weak_ptr<std::function<void()>>>;
+
+    static std::shared_ptr<void> add(actions& list, std::function<void()> act);
+    static void run(const actions& list);
 
     std::list<event> _events;
     std::map<source, std::list<event>::iterator> _latest;
-    std::vector<std::weak_ptr<std::function<void()>>> _watchers;
+    actions _watchers;
+    actions _on_reading;
     std::uint64_t _serial = 0;
 };
 

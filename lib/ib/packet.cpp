@@ -247,7 +247,7 @@ std::span<std::byte> encode(const packet& content, std::span<std::byte> out) {
     return whole;
 }
 
-packet_fault decode(std::span<const std::byte> bytes, packet& found) {
+packet_fault decode_own(std::span<const std::byte> bytes, packet& found) {
     if (bytes.size() < shortest_packet || bytes.size() > longest_packet) {
         return packet_fault::wrong_length;
     }
@@ -255,9 +255,6 @@ packet_fault decode(std::span<const std::byte> bytes, packet& found) {
     std::span<const std::byte> rest = bytes;
     if (const packet_fault fault = take_routes(rest, headers); fault != packet_fault::none) {
         return fault;
-    }
-    if (!std::ranges::equal(invariant_crc(bytes), bytes.last(invariant_crc_bytes))) {
-        return packet_fault::wrong_crc;
     }
 
     const auto base = take<bth>(rest);
@@ -287,6 +284,15 @@ packet_fault decode(std::span<const std::byte> bytes, packet& found) {
     return found.payload.size() <= (parts.has_payload ? longest_packet_payload : 0)
                ? packet_fault::none
                : packet_fault::wrong_length;
+}
+
+packet_fault decode(std::span<const std::byte> bytes, packet& found) {
+    const packet_fault fault = decode_own(bytes, found);
+    if (fault == packet_fault::none &&
+        !std::ranges::equal(invariant_crc(bytes), bytes.last(invariant_crc_bytes))) {
+        return packet_fault::wrong_crc;
+    }
+    return fault;
 }
 
 std::string_view describe(packet_fault fault) {

@@ -126,6 +126,8 @@ enum class packet_fault : std::uint8_t {
 
 // Takes any bytes. The payload points into them.
 [[nodiscard]] packet_fault decode(std::span<const std::byte> bytes, packet& found);
+// The same without checking the ICRC, for a packet that has not left this process.
+[[nodiscard]] packet_fault decode_own(std::span<const std::byte> bytes, packet& found);
 
 // What a switch reads. `bytes` has at least local_route_header_bytes.
 struct local_route {

@@ -37,7 +37,7 @@ enum class fact_kind : std::uint8_t {
     operation,
     status,
     right,
-    node,
+    port,
 };
 
 struct incident {

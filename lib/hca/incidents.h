@@ -22,6 +22,7 @@ struct fact {
     constexpr fact(hw::transport service) : fact(fact_kind::service, service) {}    // RC
     constexpr fact(hw::opcode operation) : fact(fact_kind::operation, operation) {} // a write
     constexpr fact(hw::syndrome status) : fact(fact_kind::status, status) {} // IBV_WC_LOC_LEN_ERR
+    constexpr fact(port_id port) : fact(fact_kind::port, port) {}            // NODE:PORT
     constexpr fact(memory::right right) : fact(fact_kind::right, right) {}
     constexpr fact(std::chrono::microseconds time) : fact(fact_kind::microseconds, time.count()) {}
     // NOLINTEND(google-explicit-constructor, hicpp-explicit-conversions)
@@ -31,10 +32,6 @@ struct fact {
     }
     [[nodiscard]] static constexpr fact bytes(std::uint64_t count) {
         return {fact_kind::bytes, count};
-    }
-    // A host or a switch, by its index in the subnet.
-    [[nodiscard]] static constexpr fact node(std::uint64_t index) {
-        return {fact_kind::node, index};
     }
 
     fact_kind kind;

@@ -4,6 +4,7 @@
 
 #include "driver/kernel/backings.h"
 #include "driver/kernel/objects.h"
+#include "driver/kernel/qp_watcher.h"
 #include "subnet/event_log.h"
 
 #include <filesystem>
@@ -13,6 +14,8 @@ class address_table;
 }
 
 namespace uhca::driver {
+
+class incident_reporter;
 
 class kernel final : public hca::daemon_line {
 public:
@@ -29,6 +32,8 @@ public:
     number_pool ring_ids;
     std::deque<host_driver> hosts; // by id
     std::map<memory::process_id, member> members;
+    qp_watcher::registry qp_watchers;
+    std::shared_ptr<incident_reporter> incidents;
 
     void ensure_host(const requests::ensure_host& wanted, const std::string& name);
 

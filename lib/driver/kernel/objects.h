@@ -123,6 +123,7 @@ struct host_driver {
         {hw::max_multicast_groups, 0}, std::countr_zero(hw::max_multicast_groups), 0};
     std::map<group_name, std::uint32_t> groups;
     std::uint32_t counted_pds = 0;
+    unsigned fatal_errors = 0; // that are still in force
     // By table index.
     std::unordered_map<std::uint32_t, cq_object*> cqs;
     std::unordered_map<std::uint32_t, srq_object*> srqs;
@@ -146,6 +147,7 @@ struct context {
     os::unique_fd device_file; // the write end of the pipe that the program holds
     os::event_loop::wait until_closed{};
     bool closing = false;
+    bool has_failed = false; // by a fatal error of the device
     bool provider_linked = false;
     std::unique_ptr<event_channel> events{};
 

@@ -207,6 +207,9 @@ void create_qp(verbs_call& call) {
     pair.rq.record = record;
     pair.blocks_own_multicast = call.found_by_caller.blocks_own_multicast;
     pair.owner.set(opened.process.id);
+    for (qp_watcher* watcher : call.core.qp_watchers) {
+        watcher->created(qp);
+    }
     pair.number.publish(number);
     append(call.response,
            ib_uverbs_create_qp_resp{number, number, shape.sq.depth, shape.rq.depth, shape.sq.sges,
@@ -260,6 +263,9 @@ void destroy(kernel& core, qp_object& qp) {
     const whole_qp held{qp.pair};
     empty_ring_of(core, qp);
     leave_all_groups(core, qp);
+    for (qp_watcher* watcher : core.qp_watchers) {
+        watcher->destroying(qp);
+    }
     context& opened = qp.owner;
     const std::uint32_t number = qp.number;
     qp.pair.number.set(0);

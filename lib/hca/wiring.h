@@ -78,6 +78,15 @@ struct wiring {
     std::array<wired_port, max_ports> ports;
     std::array<forwarding_tables, max_switches> switches;
 
+    // How many want the packet path for all traffic, and for a QP's. Now and then two QPs share a
+    // count, which costs the second only speed.
+    os::cell<std::uint16_t> packet_demands;
+    std::array<os::cell<std::uint16_t>, 65521> qp_packet_demands;
+
+    [[nodiscard]] os::cell<std::uint16_t>& packet_demands_for(host_id host, std::uint32_t qpn) {
+        const std::uint64_t both = (std::uint64_t{static_cast<std::uint16_t>(host)} << 24) | qpn;
+        return qp_packet_demands[both % qp_packet_demands.size()];
+    }
     [[nodiscard]] wired_port& at(port_id id) {
         return ports[static_cast<std::size_t>(id) % max_ports];
     }

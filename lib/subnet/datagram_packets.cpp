@@ -38,7 +38,8 @@ std::optional<management_datagram> datagram_of(const ib::packet& packet) {
                                  .qkey = headers.qkey,
                                  .pkey = headers.pkey,
                                  .service_level = headers.service_level,
-                                 .grh = headers.has_grh ? std::optional{headers.grh} : std::nullopt};
+                                 .grh =
+                                     headers.has_grh ? std::optional{headers.grh} : std::nullopt};
     std::memcpy(static_cast<void*>(&datagram.mad), packet.payload.data(), sizeof(ib::mad));
     return datagram;
 }

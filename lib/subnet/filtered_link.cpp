@@ -41,7 +41,8 @@ filtered_link::passage filtered_link::pass(unsigned direction, std::span<const s
     const bool was_idle = way.bytes == 0;
     for (int copies = verdict.duplicates ? 2 : 1; copies != 0; --copies) {
         way.busy_until = std::max(way.busy_until, clock::now()) + verdict.occupies;
-        way.held.push_back({way.busy_until + verdict.delay, {packet.begin(), packet.end()}, resume});
+        way.held.push_back(
+            {way.busy_until + verdict.delay, {packet.begin(), packet.end()}, resume});
         way.bytes += packet.size();
     }
     if (was_idle) {
@@ -61,7 +62,8 @@ void filtered_link::await_next(lane& way) {
     const clock::time_point now = clock::now();
     clock::time_point next = way.held.front().due;
     if (way.busy_until > now) {
-        next = std::min(next, std::max(way.busy_until - longest_backlog, now) + longest_backlog / 2);
+        next =
+            std::min(next, std::max(way.busy_until - longest_backlog, now) + longest_backlog / 2);
     }
     way.timer = _loop.after(next - now, [this, &way] { release(way); });
 }

@@ -12,7 +12,6 @@
 
 namespace uhca::hca {
 struct device;
-struct qp;
 struct route_end;
 enum class route_start : std::uint8_t;
 } // namespace uhca::hca
@@ -33,11 +32,10 @@ class wire final : public hca::packet_carrier {
 public:
     wire(network& subnet, hca::device& engine);
 
-    // Each sends all traffic from or to something down the packet path. A QP's is dropped before
-    // the QP is destroyed, or does nothing when it is dropped later.
+    // Each sends all traffic from or to something down the packet path.
     [[nodiscard]] subscription force_fabric();
     [[nodiscard]] subscription force(node& adapter);
-    [[nodiscard]] subscription force(hca::qp& pair);
+    [[nodiscard]] subscription force(hca::host_id host, std::uint32_t qpn);
 
     // Sees each packet once, before any filter, as it is sent or comes off a cable; a management
     // datagram when its journey ends. `to` is null for a multicast and for what cannot arrive.
@@ -83,8 +81,7 @@ private:
         ib::packet content;
     };
 
-    [[nodiscard]] subscription demand_packets(os::cell<std::uint16_t>& demands,
-                                              std::function<bool()> still_exists);
+    [[nodiscard]] subscription demand_packets(os::cell<std::uint16_t>& demands);
     [[nodiscard]] crossing crossing_at(const hca::wired_port& end, bool leaves);
     [[nodiscard]] bool passes(hca::wired_port& end, bool leaves, std::span<const std::byte> packet,
                               const filtered_link::continuation& resume);

@@ -22,28 +22,21 @@ wire::wire(network& subnet, hca::device& engine) : _network(subnet), _engine(eng
     };
 }
 
-subscription wire::demand_packets(os::cell<std::uint16_t>& demands,
-                                  std::function<bool()> still_exists) {
+subscription wire::demand_packets(os::cell<std::uint16_t>& demands) {
     const auto add = [this, &demands](int change) {
         demands.set(static_cast<std::uint16_t>(demands.get() + change));
         _engine.state.forget_routes();
     };
     add(1);
-    return until_dropped([add, still_exists = std::move(still_exists)] {
-        if (still_exists()) {
-            add(-1);
-        }
-    });
+    return until_dropped([add] { add(-1); });
 }
 
 subscription wire::force_fabric() {
-    return demand_packets(_engine.state.packet_demands, [] { return true; });
+    return demand_packets(_network.wiring().packet_demands);
 }
 
-subscription wire::force(hca::qp& pair) {
-    return demand_packets(pair.packet_demands, [&pair, number = pair.number.get()] {
-        return pair.number.get() == number && pair.packet_demands.get() != 0;
-    });
+subscription wire::force(hca::host_id host, std::uint32_t qpn) {
+    return demand_packets(_network.wiring().packet_demands_for(host, qpn));
 }
 
 subscription wire::force(node& adapter) {

@@ -5,17 +5,15 @@ target_compile_definitions(uhca_client PUBLIC UHCA_VERSION="${PROJECT_VERSION}")
 target_link_libraries(uhca_client PUBLIC uhca_hca)
 
 # The half that runs in the daemon.
-add_library(uhca_kernel STATIC
-  kernel/backings.cpp kernel/cq_verbs.cpp kernel/device_verbs.cpp kernel/event_channel.cpp
-  kernel/kernel.cpp kernel/member_requests.cpp kernel/memory_verbs.cpp kernel/multicast_verbs.cpp
-  kernel/qp_attributes.cpp kernel/qp_verbs.cpp kernel/srq_verbs.cpp kernel/sysfs.cpp
-  kernel/verbs.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS kernel/*.cpp)
+add_library(uhca_kernel STATIC ${kernel_sources})
 target_link_libraries(uhca_kernel PUBLIC uhca_addresses uhca_client uhca_event_loop uhca_subnet fmt::fmt)
 
 # The half that runs in the program, where the preload loads it.
 include(trap.cmake)
-add_library(uhca_runtime MODULE runtime/device_file.cpp runtime/entries.cpp
-                                runtime/extended_commands.cpp runtime/session.cpp)
+file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
+list(FILTER runtime_sources EXCLUDE REGEX /allocator.cpp$)
+add_library(uhca_runtime MODULE ${runtime_sources})
 set_target_properties(uhca_runtime PROPERTIES OUTPUT_NAME uhca-runtime)
 target_link_libraries(uhca_runtime PRIVATE uhca_client uhca_trap)
 uhca_self_contained(uhca_runtime)

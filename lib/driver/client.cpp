@@ -2,7 +2,17 @@
 
 #include "os/names.h"
 
+#include <fcntl.h>
+
 namespace uhca::driver {
+
+os::unique_fd open_fabric_folder(const char* path) {
+    os::unique_fd folder = os::open_file(path, O_PATH | O_DIRECTORY);
+    if (!folder) {
+        os::fail(errno, "cannot open the fabric's folder");
+    }
+    return folder;
+}
 
 os::unique_fd connect_to_daemon(int folder) {
     os::unique_fd socket = os::connect_in(folder, names::socket);

@@ -13,6 +13,8 @@ struct answer {
     os::unique_fd file;
 };
 
+[[nodiscard]] os::unique_fd open_fabric_folder(const char* path);
+
 // Connects and says hello.
 [[nodiscard]] os::unique_fd connect_to_daemon(int folder);
 

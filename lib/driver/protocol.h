@@ -20,6 +20,10 @@ enum class request_kind : std::uint32_t {
     status,
     shut_down,
     service,
+    // From any program (see file_protocol.h)
+    open_file,
+    use_file,
+    close_file,
     // From a member
     join,
     attach,

@@ -1,6 +1,7 @@
 #include "fabric/daemon.h"
 
 #include "driver/kernel/member_requests.h"
+#include "driver/kernel/served_file.h"
 #include "fabric/service.h"
 #include "fabric/sheet.h"
 #include "fabric/status.h"
@@ -172,6 +173,10 @@ private:
         case request_kind::shut_down:
             _loop.stop();
             return reply::of();
+        case request_kind::open_file:
+        case request_kind::use_file:
+        case request_kind::close_file:
+            return _files.serve(kind, in, files);
         case request_kind::join: {
             const auto request = in.take<requests::join>();
             os::unique_fd shared = os::duplicate(_kernel.fabric.file());
@@ -248,6 +253,7 @@ private:
     os::event_loop _loop;
     driver::kernel _kernel;
     service_table _services{_kernel};
+    driver::file_table _files{_kernel};
     os::event_loop::wait _on_connection;
     std::list<connection> _connections;
     std::list<lease> _leases;

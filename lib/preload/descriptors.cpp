@@ -16,9 +16,10 @@ namespace {
 
 template <typename Status>
 int after_fstat(int result, int fd, Status* status) {
-    if (result == 0 && S_ISFIFO(status->st_mode) && runtime() != nullptr &&
-        runtime()->is_device(fd)) {
-        show_as_device(*status);
+    if (result == 0 && S_ISFIFO(status->st_mode) && runtime() != nullptr) {
+        if (const uhca::names::device_node* node = runtime()->device_at(fd).node) {
+            show_as_device(*status, *node);
+        }
     }
     return result;
 }
@@ -41,6 +42,29 @@ auto or_on_device(int refusal, Call call, Offer offer) {
     return handled.value_or(result);
 }
 
+// The waiting is done here, where a thread may be cancelled.
+std::optional<ssize_t> write_to_device(int fd, const void* bytes, size_t size) {
+    std::optional<ssize_t> result = runtime()->write(fd, bytes, size, false);
+    while (result == uhca::driver::write_needs_token) {
+        char token = 0;
+        const ssize_t taken = UHCA_NEXT(read)(fd, &token, 1);
+        if (taken == 0) {
+            errno = EIO; // the daemon has ended
+        }
+        result = taken > 0 ? runtime()->write(fd, bytes, size, true) : -1;
+    }
+    return result;
+}
+
+ssize_t after_read(ssize_t result, int fd, void* buffer, size_t size) {
+    const auto* bytes = static_cast<const unsigned char*>(buffer);
+    if (result > 0 && runtime() != nullptr && bytes[0] == uhca::names::device_token &&
+        bytes[result - 1] == uhca::names::device_token) {
+        return runtime()->read(fd, buffer, size, static_cast<size_t>(result)).value_or(result);
+    }
+    return result;
+}
+
 } // namespace
 
 // NOLINTBEGIN: the names and signatures are libc's.
@@ -48,7 +72,15 @@ auto or_on_device(int refusal, Call call, Offer offer) {
 UHCA_WRAPPER ssize_t write(int fd, const void* bytes, size_t size) {
     return or_on_device(
         EBADF, [&] { return UHCA_NEXT(write)(fd, bytes, size); },
-        [&] { return runtime()->write(fd, bytes, size); });
+        [&] { return write_to_device(fd, bytes, size); });
+}
+
+UHCA_WRAPPER ssize_t read(int fd, void* buffer, size_t size) {
+    return after_read(UHCA_NEXT(read)(fd, buffer, size), fd, buffer, size);
+}
+
+UHCA_WRAPPER ssize_t __read_chk(int fd, void* buffer, size_t size, size_t room) {
+    return after_read(UHCA_NEXT(__read_chk)(fd, buffer, size, room), fd, buffer, size);
 }
 
 UHCA_WRAPPER int ioctl(int fd, unsigned long request, ...) {
@@ -75,10 +107,11 @@ UHCA_WRAPPER int ioctl(int fd, unsigned long request, ...) {
 }
 
 UHCA_WRAPPER int close(int fd) {
-    const bool is_device = runtime() != nullptr && runtime()->is_device(fd);
+    const auto device =
+        runtime() != nullptr ? runtime()->device_at(fd) : uhca::driver::open_device{};
     const int result = UHCA_NEXT(close)(fd);
-    if (is_device) {
-        runtime()->closed();
+    if (device.node != nullptr) {
+        runtime()->closed(device);
     }
     return result;
 }

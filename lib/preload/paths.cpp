@@ -10,6 +10,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <ctime>
 #include <dirent.h>
 #include <sys/xattr.h>
 
@@ -34,9 +35,15 @@ bool is_ours(const char* path) {
                                after(path, "/dev/infiniband") != nullptr);
 }
 
-bool is_device(const char* path) {
-    const char* name = path != nullptr ? after(path, "/dev/infiniband/") : nullptr;
-    return name != nullptr && std::strcmp(name, names::verbs_file) == 0;
+const names::device_node* device_named(const char* path) {
+    if (const char* name = path != nullptr ? after(path, "/dev/infiniband/") : nullptr) {
+        for (const names::device_node& node : names::device_nodes) {
+            if (std::strcmp(name, node.name) == 0) {
+                return &node;
+            }
+        }
+    }
+    return nullptr;
 }
 
 struct whereabouts {
@@ -65,12 +72,23 @@ auto redirected(const char* path, Call call) {
     return is_ours(path) ? call_in_host(path, call) : call(path);
 }
 
+// A file that admits one holder gives EAGAIN, and a blocking open then waits for its turn.
+int open_device(const whereabouts& here, const names::device_node& node, int flags) {
+    const driver::runtime_entries* entries = load_runtime();
+    constexpr timespec pause{0, 10'000'000};
+    int fd = -1;
+    while (entries != nullptr && (fd = entries->open(here.fabric, here.host, node, flags)) < 0 &&
+           errno == EAGAIN && (flags & O_NONBLOCK) == 0 && nanosleep(&pause, nullptr) == 0) {
+    }
+    return fd;
+}
+
 template <typename Call>
 int open_path(const char* path, int flags, Call call) {
-    if (is_device(path) && (flags & O_PATH) == 0) {
+    if (const names::device_node* node = device_named(path);
+        node != nullptr && (flags & O_PATH) == 0) {
         if (const whereabouts here; here) {
-            const driver::runtime_entries* entries = load_runtime();
-            return entries != nullptr ? entries->open_device(here.fabric, here.host, flags) : -1;
+            return open_device(here, *node, flags);
         }
     }
     return redirected(path, call);
@@ -79,8 +97,8 @@ int open_path(const char* path, int flags, Call call) {
 template <typename Status, typename Call>
 int stat_path(const char* path, Status* status, Call call) {
     const int result = redirected(path, call);
-    if (result == 0 && is_device(path)) {
-        show_as_device(*status);
+    if (const names::device_node* node = result == 0 ? device_named(path) : nullptr) {
+        show_as_device(*status, *node);
     }
     return result;
 }

@@ -1,67 +1,44 @@
-// An open /dev/infiniband/uverbs0, in the program. It passes commands on to the daemon, together
-// with what only the caller can find out: where its memory lies, and what its descriptors are.
+// A file of /dev/infiniband that the program has open.
 #pragma once
 
-#include "driver/runtime/session.h"
-#include "hw/model_link.h"
+#include "os/file.h"
 
-#include <rdma/ib_user_verbs.h>
-
-namespace uhca::hw {
-
-// What each doorbell and hook needs.
-struct model_context {
-    driver::session& membership;
-    hca::device& engine;
-    hca::host& host;
-};
-
-} // namespace uhca::hw
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <sys/types.h>
 
 namespace uhca::driver {
 
-// Each call throws std::system_error with the errno value that the kernel would give.
+enum class write_result : std::uint8_t {
+    done,
+    // The preload then reads one token from the descriptor, as the program would: it may block,
+    // fail with EAGAIN or EINTR, or be cancelled. If it gets one, it repeats the write.
+    needs_token,
+};
+
+// Each call throws std::system_error with the errno value that the kernel would give. None may wait
+// for long: they run with cancellation disabled.
 class device_file {
 public:
-    device_file(session& membership, requests::opened_device opened);
+    device_file() = default;
+    device_file(const device_file&) = delete;
+    device_file& operator=(const device_file&) = delete;
+    virtual ~device_file() = default;
 
-    [[nodiscard]] bool belongs_to(const session* membership) const {
-        return &_model.membership == membership;
+    virtual write_result write(std::span<const std::byte> /*bytes*/, bool /*has_token*/) {
+        os::fail(EINVAL);
     }
-
-    void write(std::span<const std::byte> command);
-    void link(hw::model_link& provider);
-    [[nodiscard]] void* map_uar(std::size_t length, off_t offset);
+    // The program's read has just taken that many tokens. Returns how many bytes it gets instead.
+    virtual std::size_t read(std::span<std::byte> /*buffer*/, std::size_t /*tokens*/) {
+        os::fail(EINVAL);
+    }
+    // False for a request that the file does not know.
+    virtual bool control(unsigned long /*request*/, void* /*argument*/) { return false; }
+    virtual void* map(std::size_t /*length*/, off_t /*offset*/) { os::fail(ENODEV); }
 
     // False while a copy of its descriptor is still open.
-    [[nodiscard]] bool close();
-
-private:
-    struct registration {
-        os::range bytes;
-        std::uint32_t access_flags;
-    };
-    using response = answer<requests::nothing>;
-
-    void write_extended(ib_uverbs_cmd_hdr header, reader in);
-    [[nodiscard]] response run_extended(std::uint32_t number, reader core,
-                                        std::span<const std::byte> driver_data);
-    [[nodiscard]] response run(requests::command request, std::span<const std::byte> body);
-    [[nodiscard]] response register_memory(requests::command request,
-                                           std::span<const std::byte> body, registration wanted,
-                                           std::optional<std::uint32_t> handle);
-    [[nodiscard]] registration after_change(const ib_uverbs_rereg_mr& change);
-    void share_queue(requests::command& request, std::uint32_t lkey,
-                     std::initializer_list<std::uint64_t> record_pages);
-    [[nodiscard]] memory::region_name name(std::uint32_t key) const {
-        return name_of(_model.host.id, key);
-    }
-
-    hw::model_context _model;
-    context_id _context;
-    bool _rings_directly = false;
-    std::mutex _changing;
-    std::map<std::uint32_t, registration> _registrations;
+    [[nodiscard]] virtual bool close() = 0;
 };
 
 } // namespace uhca::driver

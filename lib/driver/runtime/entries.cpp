@@ -1,6 +1,8 @@
 #include "driver/runtime/entries.h"
 
-#include "driver/runtime/device_file.h"
+#include "driver/runtime/device_table.h"
+#include "driver/runtime/remote_file.h"
+#include "driver/runtime/verbs_file.h"
 #include "driver/trapped_uar.h"
 
 #include <pthread.h>
@@ -19,10 +21,9 @@ struct process_state {
     const memory::program_habits* habits = nullptr;
     std::atomic<session*> membership = nullptr;
     std::mutex joining;
-    // Held only briefly, and across fork.
-    std::mutex listing;
-    std::map<std::uint64_t, std::shared_ptr<device_file>> devices; // by inode, inherited ones too
     std::vector<session*> ancestors;
+    device_table devices;
+    file_line line;
 };
 
 process_state& process() {
@@ -67,94 +68,89 @@ void quietly(Action action) noexcept {
     errno = saved;
 }
 
-std::shared_ptr<device_file> find_device(int fd) noexcept {
-    const int saved = errno;
-    const std::uint64_t inode = os::pipe_inode(fd);
-    errno = saved;
-    if (inode == 0) {
-        return nullptr;
-    }
-    const std::scoped_lock lock{process().listing};
-    const auto found = process().devices.find(inode);
-    return found == process().devices.end() ? nullptr : found->second;
-}
-
 template <typename Result, typename Action>
 std::optional<Result> on_device(int fd, Result failure, Action action) noexcept {
-    const std::shared_ptr<device_file> device = find_device(fd);
+    const std::shared_ptr<device_file> device = process().devices.find(fd).file;
     if (device == nullptr) {
         return std::nullopt;
     }
-    return guarded(failure, [&] {
-        if (!device->belongs_to(process().membership)) {
-            os::fail(EACCES);
-        }
-        return action(*device);
-    });
+    return guarded(failure, [&] { return action(*device); });
 }
 
-int open_device(const char* fabric, const char* host, int flags) noexcept {
+using opened_file = std::pair<os::unique_fd, std::shared_ptr<device_file>>;
+
+opened_file open_verbs(const char* fabric, const char* host) {
+    process_state& state = process();
+    {
+        const std::scoped_lock lock{state.joining};
+        if (state.membership == nullptr) {
+            state.membership = new session{fabric, *state.habits};
+        }
+    }
+    session& membership = *state.membership;
+    auto opened = membership.ask(requests::open_device{}, bytes_of(host));
+    return {std::move(opened.file), std::make_shared<verbs_file>(membership, opened.reply)};
+}
+
+opened_file open_remote(const char* fabric, const char* host, const names::device_node& node) {
+    file_line& line = process().line;
+    line.name_fabric(fabric);
+    os::unique_fd fd = line.ask(requests::open_file{{}, node.kind, node.port}, bytes_of(host)).file;
+    std::shared_ptr<device_file> file = make_remote_file(node.kind, line, fd.get());
+    return {std::move(fd), std::move(file)};
+}
+
+int open_node(const char* fabric, const char* host, const names::device_node& node,
+              int flags) noexcept {
     return guarded(-1, [&] {
-        process_state& state = process();
-        {
-            const std::scoped_lock lock{state.joining};
-            if (state.membership == nullptr) {
-                state.membership = new session{fabric, *state.habits};
-            }
-        }
-        session& membership = *state.membership;
-        auto opened = membership.ask(requests::open_device{}, bytes_of(host));
-        auto device = std::make_shared<device_file>(membership, opened.reply);
+        auto [fd, file] = node.kind == names::device_kind::verbs ? open_verbs(fabric, host)
+                                                                 : open_remote(fabric, host, node);
         if ((flags & O_CLOEXEC) == 0) {
-            fcntl(opened.file.get(), F_SETFD, 0);
+            fcntl(fd.get(), F_SETFD, 0);
         }
-        const std::scoped_lock lock{state.listing};
-        state.devices[os::pipe_inode(opened.file.get())] = std::move(device);
-        return opened.file.release();
+        if ((flags & O_NONBLOCK) != 0) {
+            fcntl(fd.get(), F_SETFL, O_NONBLOCK);
+        }
+        process().devices.add(fd.get(), node, std::move(file));
+        return fd.release();
     });
 }
 
-bool is_device(int fd) noexcept {
-    return find_device(fd) != nullptr;
+open_device device_at(int fd) noexcept {
+    const device_table::entry found = process().devices.find(fd);
+    return {found.node, found.inode};
 }
 
-std::optional<ssize_t> write_command(int fd, const void* bytes, std::size_t size) noexcept {
+std::optional<ssize_t> write_to(int fd, const void* bytes, std::size_t size,
+                                bool has_token) noexcept {
     return on_device(fd, ssize_t{-1}, [&](device_file& device) {
-        device.write({static_cast<const std::byte*>(bytes), size});
-        return static_cast<ssize_t>(size);
+        const write_result result =
+            device.write({static_cast<const std::byte*>(bytes), size}, has_token);
+        return result == write_result::done ? static_cast<ssize_t>(size) : write_needs_token;
     });
 }
 
 std::optional<int> control(int fd, unsigned long request, void* argument) noexcept {
-    if (request != hw::model_link_ioctl) {
-        return std::nullopt;
-    }
-    return on_device(fd, -1, [&](device_file& device) {
-        device.link(*static_cast<hw::model_link*>(argument));
-        return 0;
-    });
+    constexpr int unknown = 1;
+    const std::optional<int> result = on_device(
+        fd, -1, [&](device_file& device) { return device.control(request, argument) ? 0 : unknown; });
+    return result == unknown ? std::nullopt : result;
 }
 
 std::optional<void*> map(int fd, std::size_t length, off_t offset) noexcept {
     return on_device(fd, MAP_FAILED,
-                     [&](device_file& device) { return device.map_uar(length, offset); });
+                     [&](device_file& device) { return device.map(length, offset); });
 }
 
-// Also finds the devices whose descriptors were closed past the wrapper.
-void closed() noexcept {
-    quietly([] {
-        process_state& state = process();
-        const auto devices = [&state] {
-            const std::scoped_lock lock{state.listing};
-            return state.devices;
-        }();
-        for (const auto& [inode, device] : devices) {
-            if (device->belongs_to(state.membership) && device->close()) {
-                const std::scoped_lock lock{state.listing};
-                state.devices.erase(inode);
-            }
-        }
+std::optional<ssize_t> read_from(int fd, void* buffer, std::size_t size,
+                                 std::size_t tokens) noexcept {
+    return on_device(fd, ssize_t{-1}, [&](device_file& device) {
+        return static_cast<ssize_t>(device.read({static_cast<std::byte*>(buffer), size}, tokens));
     });
+}
+
+void closed(open_device device) noexcept {
+    quietly([device] { process().devices.closed(device.inode); });
 }
 
 pending_change* begin_change(os::range pages, memory::change kind) noexcept {
@@ -218,12 +214,14 @@ void before_fork() noexcept {
             state.ancestors.reserve(state.ancestors.size() + 1);
         });
     }
-    state.listing.lock();
+    state.line.before_fork();
+    state.devices.before_fork();
 }
 
 void after_fork_in_parent() noexcept {
     process_state& state = process();
-    state.listing.unlock();
+    state.devices.after_fork();
+    state.line.after_fork_in_parent();
     if (session* membership = state.membership) {
         quietly([membership] { membership->regions().after_fork_in_parent(); });
     }
@@ -238,7 +236,8 @@ void after_fork_in_child() noexcept {
             state.ancestors.push_back(inherited); // inherited contexts still point to it
         });
     }
-    state.listing.unlock();
+    state.devices.after_fork();
+    state.line.after_fork_in_child();
     state.joining.unlock();
 }
 
@@ -249,12 +248,7 @@ void after_fork_in_child() noexcept {
 extern "C" [[gnu::visibility("default")]] const uhca::driver::runtime_entries*
 uhca_runtime_entries(const uhca::memory::program_habits* habits) {
     using namespace uhca::driver;
-    static constexpr runtime_entries entries{open_device,
-                                             is_device,
-                                             write_command,
-                                             control,
-                                             map,
-                                             closed,
+    static constexpr runtime_entries entries{open_node, device_at, write_to, control, map, read_from, closed,
                                              begin_change,
                                              end_change,
                                              segment_at,

@@ -3,6 +3,7 @@
 
 #include "memory/program.h"
 #include "memory/scars.h"
+#include "os/device_nodes.h"
 
 #include <csignal>
 #include <optional>
@@ -12,18 +13,31 @@ namespace uhca::driver {
 
 struct pending_change;
 
+struct open_device {
+    const names::device_node* node; // null: not a device
+    std::uint64_t inode;
+};
+
+// From `write`: read one token from the descriptor, and call again.
+inline constexpr ssize_t write_needs_token = -2;
+
 struct runtime_entries {
-    int (*open_device)(const char* fabric, const char* host, int flags) noexcept;
-    bool (*is_device)(int fd) noexcept;
+    int (*open)(const char* fabric, const char* host, const names::device_node& node,
+                int flags) noexcept;
+    open_device (*device_at)(int fd) noexcept;
 
     // A device's descriptor is a pipe's read end, on which the kernel refuses all three. The
     // wrappers call these only then, so they need not track descriptors. Empty: not a device.
-    std::optional<ssize_t> (*write)(int fd, const void* bytes, std::size_t size) noexcept;
+    std::optional<ssize_t> (*write)(int fd, const void* bytes, std::size_t size,
+                                    bool has_token) noexcept;
     std::optional<int> (*ioctl)(int fd, unsigned long request, void* argument) noexcept;
     std::optional<void*> (*map)(int fd, std::size_t length, off_t offset) noexcept;
+    // And this one only after a read that gave what may be tokens.
+    std::optional<ssize_t> (*read)(int fd, void* buffer, std::size_t size,
+                                   std::size_t tokens) noexcept;
 
     // After a device's descriptor has been closed.
-    void (*closed)() noexcept;
+    void (*closed)(open_device device) noexcept;
 
     // Around a call that changes mappings. Null if it touches no registered page.
     pending_change* (*begin_change)(os::range pages, memory::change kind) noexcept;

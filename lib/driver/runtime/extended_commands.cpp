@@ -1,13 +1,13 @@
 // The extended commands that the model has. Each is a plain one with a little more, and runs as
 // that. libibverbs falls back on the plain commands wherever EOPNOTSUPP leaves it a way.
 
-#include "driver/runtime/device_file.h"
+#include "driver/runtime/verbs_file.h"
 
 #include <infiniband/verbs.h>
 
 namespace uhca::driver {
 
-void device_file::write_extended(ib_uverbs_cmd_hdr header, reader in) {
+void verbs_file::write_extended(ib_uverbs_cmd_hdr header, reader in) {
     constexpr std::size_t word = 8;
     const auto extension = in.take<ib_uverbs_ex_cmd_hdr>();
     const std::size_t core_bytes = header.in_words * word;
@@ -28,7 +28,7 @@ void device_file::write_extended(ib_uverbs_cmd_hdr header, reader in) {
     std::ranges::copy(result.tail, os::pointer_to(extension.response));
 }
 
-device_file::response device_file::run_extended(std::uint32_t number, reader core,
+verbs_file::response verbs_file::run_extended(std::uint32_t number, reader core,
                                                 std::span<const std::byte> driver_data) {
     std::vector<std::byte> plain;
     append(plain, std::uint64_t{}); // in place of the response's address

@@ -49,14 +49,6 @@ std::uint64_t map_canary() {
     return page;
 }
 
-os::unique_fd open_folder(const char* path) {
-    os::unique_fd folder = os::open_file(path, O_PATH | O_DIRECTORY);
-    if (!folder) {
-        os::fail(errno, "cannot open the fabric's folder");
-    }
-    return folder;
-}
-
 answer<requests::membership> join(int lifeline, const memory::arena& own, bool may_watch) {
     requests::join request{{}, getpid(), memory::own_pid_namespace(), 0, allowed_ways(), false};
     request.canary = map_canary();
@@ -82,7 +74,7 @@ answer<requests::membership> join(int lifeline, const memory::arena& own, bool m
 } // namespace
 
 session::session(const char* fabric_folder, const memory::program_habits& habits)
-    : _folder(open_folder(fabric_folder)), _lifeline(connect_to_daemon(_folder.get())),
+    : _folder(open_fabric_folder(fabric_folder)), _lifeline(connect_to_daemon(_folder.get())),
       _joined(join(_lifeline.get(), _arena, !habits.uses_userfaultfd)),
       _fabric(std::move(_joined.file)), _engine(_fabric, _joined.reply.id, *this),
       _regions(_arena, *this, _engine.reach.mapped(), _joined.reply.ways, habits),

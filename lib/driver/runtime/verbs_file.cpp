@@ -1,4 +1,4 @@
-#include "driver/runtime/device_file.h"
+#include "driver/runtime/verbs_file.h"
 
 #include "driver/trapped_uar.h"
 #include "hca/doorbells.h"
@@ -77,16 +77,23 @@ os::range bytes_at(std::uint64_t start, std::uint64_t length) {
 
 } // namespace
 
-device_file::device_file(session& membership, requests::opened_device opened)
+verbs_file::verbs_file(session& membership, requests::opened_device opened)
     : _model{membership, membership.engine(), host_of(membership, opened.host)},
       _context(opened.context) {}
 
-void device_file::write(std::span<const std::byte> command) {
+void verbs_file::refuse_if_inherited() const {
+    if (_model.membership.is_abandoned()) {
+        os::fail(EACCES);
+    }
+}
+
+write_result verbs_file::write(std::span<const std::byte> command, bool /*has_token*/) {
+    refuse_if_inherited();
     reader in{command};
     const auto header = in.take<ib_uverbs_cmd_hdr>();
     if ((header.command & IB_USER_VERBS_CMD_FLAG_EXTENDED) != 0) {
         write_extended(header, in);
-        return;
+        return write_result::done;
     }
     constexpr std::size_t word = 4;
     if (header.in_words * word != command.size()) {
@@ -106,9 +113,10 @@ void device_file::write(std::span<const std::byte> command) {
     std::copy_n(result.tail.begin(), std::min(result.tail.size(), header.out_words * word),
                 os::pointer_to(response_address));
     hca::drop_stale_views(_model.engine);
+    return write_result::done;
 }
 
-device_file::response device_file::run(requests::command request, std::span<const std::byte> body) {
+verbs_file::response verbs_file::run(requests::command request, std::span<const std::byte> body) {
     reader in{body};
     switch (request.number) {
     case IB_USER_VERBS_CMD_REG_MR: {
@@ -159,7 +167,7 @@ device_file::response device_file::run(requests::command request, std::span<cons
     return _model.membership.ask(request, body);
 }
 
-device_file::response device_file::register_memory(requests::command request,
+verbs_file::response verbs_file::register_memory(requests::command request,
                                                    std::span<const std::byte> body,
                                                    registration wanted,
                                                    std::optional<std::uint32_t> handle) {
@@ -179,7 +187,7 @@ device_file::response device_file::register_memory(requests::command request,
     return result;
 }
 
-device_file::registration device_file::after_change(const ib_uverbs_rereg_mr& change) {
+verbs_file::registration verbs_file::after_change(const ib_uverbs_rereg_mr& change) {
     constexpr std::uint32_t changes_translation = 1;
     constexpr std::uint32_t changes_access = 4;
     const std::scoped_lock lock{_changing};
@@ -193,7 +201,7 @@ device_file::registration device_file::after_change(const ib_uverbs_rereg_mr& ch
                                                  : found->second.access_flags};
 }
 
-void device_file::share_queue(requests::command& request, std::uint32_t lkey,
+void verbs_file::share_queue(requests::command& request, std::uint32_t lkey,
                               std::initializer_list<std::uint64_t> record_pages) {
     memory::registry& regions = _model.membership.regions();
     regions.share_queue(name(lkey));
@@ -209,7 +217,16 @@ void device_file::share_queue(requests::command& request, std::uint32_t lkey,
                            });
 }
 
-void device_file::link(hw::model_link& provider) {
+bool verbs_file::control(unsigned long request, void* argument) {
+    if (request != hw::model_link_ioctl) {
+        return false;
+    }
+    refuse_if_inherited();
+    link(*static_cast<hw::model_link*>(argument));
+    return true;
+}
+
+void verbs_file::link(hw::model_link& provider) {
     _model.membership.ask(requests::link_provider{{}, _context});
     const char* doorbell = std::getenv(names::doorbell_variable); // NOLINT(concurrency-mt-unsafe)
     _rings_directly = doorbell == nullptr || std::string_view{doorbell} != "trap";
@@ -223,7 +240,8 @@ void device_file::link(hw::model_link& provider) {
                 receives_posted};
 }
 
-void* device_file::map_uar(std::size_t length, off_t offset) {
+void* verbs_file::map(std::size_t length, off_t offset) {
+    refuse_if_inherited();
     if (length != os::page_size() || offset != 0) {
         os::fail(EINVAL);
     }
@@ -238,7 +256,10 @@ void* device_file::map_uar(std::size_t length, off_t offset) {
     return page;
 }
 
-bool device_file::close() {
+bool verbs_file::close() {
+    if (_model.membership.is_abandoned()) {
+        return false;
+    }
     try {
         if (!_model.membership.ask(requests::close_device{{}, _context}).reply) {
             return false;

@@ -1,0 +1,61 @@
+#include "driver/kernel/served_file.h"
+
+namespace uhca::driver {
+namespace {
+
+std::unique_ptr<served_file> make_served_file(names::device_kind kind,
+                                              [[maybe_unused]] const file_opening& opening) {
+    switch (kind) {
+    default:
+        os::fail(ENODEV);
+    }
+}
+
+} // namespace
+
+reply file_table::serve(request_kind kind, reader in, std::vector<os::unique_fd>& files) {
+    if (kind == request_kind::open_file) {
+        const auto wanted = in.take<requests::open_file>();
+        return reply::of({}, open(wanted, in.text()));
+    }
+    if (kind == request_kind::close_file) {
+        return reply::of(close_if_unused(in.take<requests::close_file>().file));
+    }
+    served_file* file = find(in.take<requests::use_file>().file);
+    if (file == nullptr) {
+        os::fail(EBADF);
+    }
+    return file->serve(in, files);
+}
+
+served_file* file_table::find(file_id id) {
+    const auto found = _open.find(id);
+    return found == _open.end() ? nullptr : found->second.file.get();
+}
+
+os::unique_fd file_table::open(requests::open_file wanted, const std::string& host) {
+    const auto found = std::ranges::find(_core.hosts, host, &host_driver::name);
+    if (found == _core.hosts.end()) {
+        os::fail(ENODEV);
+    }
+    os::pipe_ends ends = os::make_pipe();
+    const file_id id{os::pipe_inode(ends.write.get())};
+    entry opened{std::move(ends.write)};
+    opened.until_closed = _core.loop.watch(opened.pipe.get(), [this, id] { _open.erase(id); });
+    opened.file =
+        make_served_file(wanted.device, {_core, *this, *found, wanted.port, opened.pipe.get()});
+    _open.emplace(id, std::move(opened));
+    return std::move(ends.read);
+}
+
+bool file_table::close_if_unused(file_id id) {
+    if (const auto found = _open.find(id); found != _open.end()) {
+        if (!os::is_ready(found->second.pipe.get(), 0)) {
+            return false;
+        }
+        _open.erase(found);
+    }
+    return true;
+}
+
+} // namespace uhca::driver

@@ -1,0 +1,34 @@
+#include "driver/runtime/remote_file.h"
+
+namespace uhca::driver {
+
+void file_line::name_fabric(const char* folder) {
+    const std::scoped_lock lock{_in_use};
+    if (!_socket) {
+        _folder = folder;
+    }
+}
+
+int file_line::connected() {
+    if (!_socket) {
+        _socket = connect_to_daemon(open_fabric_folder(_folder.c_str()).get());
+    }
+    return _socket.get();
+}
+
+bool remote_file::close() {
+    try {
+        return _line.ask(requests::close_file{{}, _id}).reply;
+    } catch (const std::system_error&) {
+        return true; // no daemon, so no file
+    }
+}
+
+std::shared_ptr<device_file> make_remote_file(names::device_kind kind, file_line& line, int fd) {
+    switch (kind) {
+    default:
+        return std::make_shared<remote_file>(line, fd);
+    }
+}
+
+} // namespace uhca::driver

@@ -103,7 +103,7 @@ private:
                      .remote = at.remote + at.remote_offset,
                      .flags = _flags};
         if (_prepares_payloads) [[unlikely]] {
-            prepare_payload(at);
+            prepare_payload(lane{at});
         }
         // A list ends signalled, or a window that is too full for the next could never open.
         if (++at.posted == _goal || --at.until_signal == 0 || (ends_post && _list > 1)) {
@@ -126,7 +126,8 @@ private:
     }
 
     // A shorter list is the tail of the one that was built.
-    int post_list(lane& at, std::uint32_t count) {
+    int post_list(lane& kept, std::uint32_t count) {
+        lane at = kept; // a copy stays in registers
         ibv_send_wr* first = &_chain[_list - count];
         for (ibv_send_wr* each = first; each != nullptr; each = each->next) {
             const request next = next_request(at, each->next == nullptr);
@@ -143,6 +144,7 @@ private:
                                    at.rkey};
             }
         }
+        kept = at;
         ibv_send_wr* refused = nullptr;
         return ibv_post_send(at.qp, first, &refused);
     }

@@ -25,6 +25,17 @@ struct key_space {
     std::uint8_t index_shift;
 };
 
+// See open_region.h.
+struct open_region {
+    hw::memory_key key;
+    std::uint32_t changes;
+    std::uint64_t iova;
+    std::uint64_t length;
+    std::byte* direct;
+    std::uint64_t address;
+    const memory::region* entry;
+};
+
 struct cq_bearings {
     host* on;
     cq* queue;
@@ -42,6 +53,7 @@ struct requester_bearings {
     hw::transport service;
     hw::chip chip;
     bool signals_all;
+    open_region source;
 };
 
 struct responder_bearings {
@@ -58,6 +70,7 @@ struct responder_bearings {
     std::uint16_t qp_index;
     std::uint16_t srq_index;
     bool sized_wqes; // Tavor's RQ
+    open_region target;
 };
 
 // What the packets' headers would say.
@@ -92,6 +105,8 @@ struct route {
     std::uint64_t generation; // 0 until the responder has let a request in
     responder_bearings to;
     std::uint32_t longest_accepted;
+    std::uint32_t longest_in_train; // 0 until a message has gone alone; see train.h
+
     std::array<hw::be32, 4> cqe_start; // the words of a receive CQE that every message shares
     std::uint8_t port;                 // the responder's
     bool is_open;                      // the requester's port is active

@@ -34,14 +34,13 @@ class cq_writer {
 public:
     [[gnu::always_inline]] cq_writer(device& dev, cq_bearings& target)
         : _dev(dev), _target(target), _cq(*target.queue), _held(_cq.holder) {
-        if (!_held) [[unlikely]] {
-            return;
+        if (_held) [[likely]] {
+            take_slot(target.layout == _cq.layout);
         }
-        _position = _cq.produced.get();
-        _slot = target.layout == _cq.layout && has_room(_cq)
-                    ? &target.entries[_position & _cq.last_entry]
-                    : find_slot(dev, target);
     }
+
+    // After a commit, for one more completion.
+    [[gnu::always_inline]] void move_on() { take_slot(true); }
 
     // False if the CQ is in other hands.
     explicit operator bool() const { return _slot != nullptr; }
@@ -82,6 +81,11 @@ private:
 
     [[nodiscard]] static bool has_room(const cq& queue) {
         return queue.produced.get() - queue.known_consumed < queue.last_entry;
+    }
+    [[gnu::always_inline]] void take_slot(bool knows_layout) {
+        _position = _cq.produced.get();
+        _slot = knows_layout && has_room(_cq) ? &_target.entries[_position & _cq.last_entry]
+                                              : find_slot(_dev, _target);
     }
     [[nodiscard]] static hw::cqe* find_slot(device& dev, cq_bearings& target);
     static void overrun(device& dev, const cq_bearings& target);

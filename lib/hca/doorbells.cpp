@@ -11,7 +11,7 @@ constexpr std::uint64_t stale_views = std::uint64_t{1} << memory::process_slot::
 
 template <typename Object>
 bool is_own(const device& dev, const Object& object, std::uint32_t number) {
-    return object.number.observe() == number && number != 0 && object.owner.get() == dev.self;
+    return number != 0 && object.number.observe() == number && object.owner.get() == dev.self;
 }
 
 // Only this process and the daemon hold an SQ, so waiting for it depends on no other member.
@@ -36,12 +36,16 @@ void fetch_receivers_cqe(const device& dev, const route& way) {
         way.generation == dev.state.generation.get() && target.entries != nullptr) {
         os::prefetch_for_writing(target.entries +
                                  (target.queue->produced.get() & target.queue->last_entry));
+        if (way.to.target.direct == nullptr) {
+            payload_ring& ring = dev.state.ring(target.queue->ring.get());
+            os::prefetch_for_writing(bytes_at(ring, ring.tail.get()));
+        }
     }
 }
 
 void ring_send(device& dev, host& on, hw::doorbell bell) {
     const std::uint32_t qpn = hw::send_doorbell::qpn.of(bell.word1);
-    qp& pair = on.qp_at(qpn);
+    qp& pair = os::kept_in_register(on.qp_at(qpn));
     if (!is_own(dev, pair, qpn)) {
         return;
     }
@@ -143,16 +147,17 @@ void drop_stale_views(device& dev) {
     }
 }
 
-bool place_deferred(device& dev, host& on, std::uint32_t cqn, std::uint32_t position) {
+[[gnu::flatten]] const void* place_deferred(device& dev, host& on, std::uint32_t cqn,
+                                            std::uint32_t position) {
     cq& queue = on.cq_at(cqn);
     const ring_id ring = queue.ring.get();
     if (ring == ring_id::none || (dev.enter() && place_until(dev, dev.state.ring(ring), position)))
         [[likely]] {
-        return true;
+        return bytes_at(dev.state.ring(ring), position);
     }
     // The poll will seem empty, and its caller may then sleep until an event.
     announce_again(dev, on, queue);
-    return false;
+    return nullptr;
 }
 
 void receives_posted(device& dev, host& on, std::uint32_t qpn) {

@@ -13,7 +13,8 @@ void do_chores(device& dev);
 // The one chore that commands do as well, for a process that never polls.
 void drop_stale_views(device& dev);
 
-[[nodiscard]] bool place_deferred(device& dev, host& on, std::uint32_t cqn, std::uint32_t position);
+[[nodiscard]] const void* place_deferred(device& dev, host& on, std::uint32_t cqn,
+                                         std::uint32_t position);
 
 void receives_posted(device& dev, host& on, std::uint32_t qpn);
 

@@ -34,9 +34,14 @@ public:
                 return;
             }
         }
-        const receive_queue& queue = *at.queue;
+        move_on();
+    }
+
+    // After complete().
+    [[gnu::always_inline]] void move_on() {
+        const receive_queue& queue = *_at.queue;
         if (queue.known_posted == queue.consumed) [[unlikely]] {
-            _status = look_for_more(dev, at);
+            _status = look_for_more(_dev, _at);
         }
         _offset = queue.head;
     }
@@ -44,36 +49,42 @@ public:
     // done, busy or no_receive. The other calls need `done`.
     [[nodiscard]] outcome status() const { return _status; }
 
+    // Where `length` bytes go after the first `skip` of the buffer, if its first piece has room.
+    [[nodiscard, gnu::always_inline]] std::optional<keyed_range>
+    first_piece(std::uint32_t skip, std::uint32_t length) const {
+        if (piece_count() == 0) [[unlikely]] {
+            return std::nullopt;
+        }
+        const keyed_range whole = piece(0);
+        if (whole.key == hw::data_segment::end_of_list || whole.length < skip + length)
+            [[unlikely]] {
+            return std::nullopt;
+        }
+        return keyed_range{whole.key, whole.iova + skip, length};
+    }
+
     // Lists where `length` bytes go, after passing over the first `skip` bytes of the buffer.
     template <typename Spans>
     [[nodiscard, gnu::always_inline]] outcome scatter(std::uint32_t skip, std::uint32_t length,
                                                       Spans& to) const {
-        const auto* segment = reinterpret_cast<const hw::data_segment*>(&wqe() + 1);
-        const std::uint32_t sges = _at.queue->shape.sges;
-        std::uint32_t left = _at.sized_wqes ? std::min(wqe().immediate.load() - 1, sges) : sges;
-        for (; Spans::is_single || (skip | length) != 0; --left, ++segment) {
-            const hw::memory_key key =
-                left == 0 ? hw::data_segment::end_of_list : hw::memory_key{segment->lkey.load()};
-            if (key == hw::data_segment::end_of_list) [[unlikely]] {
+        if constexpr (Spans::is_single) {
+            const std::optional<keyed_range> only = first_piece(skip, length);
+            return only ? add(*only, to) : outcome::not_single;
+        }
+        const std::uint32_t count = piece_count();
+        for (std::uint32_t index = 0; (skip | length) != 0; ++index) {
+            const keyed_range whole =
+                index < count ? piece(index) : keyed_range{hw::data_segment::end_of_list};
+            if (whole.key == hw::data_segment::end_of_list) [[unlikely]] {
                 return failure(hw::syndrome::local_length);
             }
-            const std::uint32_t room = segment_bytes(segment->byte_count.load());
-            if (Spans::is_single && room < skip + length) [[unlikely]] {
-                return outcome::not_single;
-            }
-            const std::uint32_t skipped = Spans::is_single ? skip : std::min(skip, room);
-            const std::uint32_t used = Spans::is_single ? length : std::min(length, room - skipped);
-            if (Spans::is_single || used != 0) {
-                memory::span& part = to.append();
-                const access result = check_region(_dev, _at.receive_keys,
-                                                   {key, segment->address.load() + skipped, used},
-                                                   memory::right::local_write, to.last_pin(), part);
-                if (result != access::granted) [[unlikely]] {
-                    return refusal(result, hw::syndrome::local_protection);
+            const std::uint32_t skipped = std::min(skip, whole.length);
+            const std::uint32_t used = std::min(length, whole.length - skipped);
+            if (used != 0) {
+                if (const outcome result = add({whole.key, whole.iova + skipped, used}, to);
+                    result != outcome::done) [[unlikely]] {
+                    return result;
                 }
-            }
-            if constexpr (Spans::is_single) {
-                break;
             }
             skip -= skipped;
             length -= used;
@@ -101,8 +112,7 @@ public:
         constexpr std::uint32_t distance = 8;
         const auto waiting = static_cast<std::uint16_t>(queue.known_posted - step.consumed);
         if (waiting > distance) [[likely]] {
-            const std::uint32_t ahead = step.head + (distance * stride);
-            __builtin_prefetch(_at.wqes + (ahead < queue.end ? ahead : ahead - queue.end));
+            __builtin_prefetch(_at.wqes + step.head + (distance * stride));
         } else if (waiting != 0) {
             __builtin_prefetch(_at.wqes + step.head);
         }
@@ -118,6 +128,27 @@ private:
     [[nodiscard]] static outcome look_for_more(device& dev, const responder_bearings& at);
     [[nodiscard]] const hw::next_segment& wqe() const {
         return *reinterpret_cast<const hw::next_segment*>(_at.wqes + _offset);
+    }
+
+    [[nodiscard]] std::uint32_t piece_count() const {
+        const std::uint32_t sges = _at.queue->shape.sges;
+        if (_at.sized_wqes) [[unlikely]] {
+            return std::min(wqe().immediate.load() - 1, sges);
+        }
+        return sges;
+    }
+    [[nodiscard]] keyed_range piece(std::uint32_t index) const {
+        const auto& segment = reinterpret_cast<const hw::data_segment*>(&wqe() + 1)[index];
+        return {hw::memory_key{segment.lkey.load()}, segment.address.load(),
+                segment_bytes(segment.byte_count.load())};
+    }
+    template <typename Spans>
+    [[nodiscard, gnu::always_inline]] outcome add(keyed_range wanted, Spans& to) const {
+        memory::span& part = to.append();
+        const access result = check_region(_dev, _at.receive_keys, wanted,
+                                           memory::right::local_write, to.last_pin(), part);
+        return result == access::granted ? outcome::done
+                                         : refusal(result, hw::syndrome::local_protection);
     }
 
     device& _dev;

@@ -23,9 +23,13 @@ struct request {
     [[nodiscard]] bool is_atomic() const {
         return opcode == hw::opcode::compare_swap || opcode == hw::opcode::fetch_add;
     }
-    [[nodiscard]] std::uint32_t next_psn(const route& way) const {
-        return (psn + ib::packets_for(length, way.headers.mtu)) & ib::psn_mask;
+    [[nodiscard]] std::uint32_t packets(const route& way) const {
+        return ib::packets_for(length, way.headers.mtu);
     }
+    [[nodiscard]] std::uint32_t psn_after(std::uint32_t count) const {
+        return (psn + count) & ib::psn_mask;
+    }
+    [[nodiscard]] std::uint32_t next_psn(const route& way) const { return psn_after(packets(way)); }
 };
 
 // The data, or for a read or an atomic its destination. A datagram's GRH comes first.
@@ -42,6 +46,16 @@ void address_connected(host& on, const qp& pair, route& way);
 void set_grh_length(envelope& headers, hw::opcode operation, std::uint32_t length);
 
 inline constexpr outcome malformed = failure(hw::syndrome::local_qp_operation);
+
+// Beyond the one in which inline data begins.
+[[nodiscard]] constexpr std::uint32_t further_inline_units(std::uint32_t length) {
+    return (length + hw::data_segment::inline_header_bytes - 1) / hw::wqe_unit;
+}
+
+[[nodiscard]] inline datagram_words words_of(const hw::address_vector& vector,
+                                             const hw::arbel_datagram_segment& segment) {
+    return {vector.port_pd, vector.destination, vector.service, segment.remote_qpn, segment.qkey};
+}
 
 class wqe_reader {
 public:
@@ -131,8 +145,7 @@ private:
                 return result;
             }
         }
-        const datagram_words words{vector->port_pd, vector->destination, vector->service,
-                                   segment->remote_qpn, segment->qkey};
+        const datagram_words words = words_of(*vector, *segment);
         if (_way.generation != _from.generation || _way.headers.has_grh || words != _way.datagram)
             [[unlikely]] {
             _way.datagram = words;
@@ -158,9 +171,8 @@ private:
     [[nodiscard, gnu::always_inline]] outcome add_inline(const hw::data_segment& segment,
                                                          std::uint32_t length, bool is_written,
                                                          Spans& local) {
-        const std::uint32_t further_units =
-            (length + hw::data_segment::inline_header_bytes - 1) / hw::wqe_unit;
-        if (is_written || take<hw::next_segment>(further_units) == nullptr) [[unlikely]] {
+        if (is_written || take<hw::next_segment>(further_inline_units(length)) == nullptr)
+            [[unlikely]] {
             return malformed;
         }
         if (length != 0) {

@@ -81,6 +81,7 @@ claim_on<claim_kind::word>& claim_on_word(host& on, const memory::span& word) {
     }
     const envelope& headers = way.headers;
     way.longest_accepted = longest_accepted(way);
+    way.longest_in_train = 0;
     way.cqe_start = {
         way.to.pair->context.local_qpn, hw::be32{0}, hw::be32{headers.source_qpn},
         hw::be32{hw::cqe::service_level(headers.service_level) |

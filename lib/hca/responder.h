@@ -24,6 +24,53 @@ namespace uhca::hca {
                                          const memory::span& word,
                                          std::span<const memory::span> result);
 
+// Whether the route's QP, which has admitted it, would answer a request with this PSN.
+[[nodiscard, gnu::always_inline]] inline bool is_in_step(const route& way, std::uint32_t psn) {
+    const qp& pair = *way.to.pair;
+    return pair.state() != hw::qp_state::error &&
+           (pair.expected_psn == psn || way.headers.service != hw::transport::rc);
+}
+
+[[nodiscard, gnu::always_inline]] inline bool is_first_contact(const route& way) {
+    const qp& pair = *way.to.pair;
+    return pair.state() == hw::qp_state::rtr && way.headers.service != hw::transport::ud &&
+           !pair.established;
+}
+
+// Reports a message of so many packets, and consumes its receive.
+[[gnu::always_inline]] inline void complete_receive(const route& way, const next_receive& receive,
+                                                    cq_writer& writer, const request& incoming,
+                                                    std::uint32_t packets, std::uint32_t bytes,
+                                                    std::optional<std::uint32_t> ring_tail = {}) {
+    using hw::last_packet;
+    const bool only = packets == 1;
+    last_packet kind = only ? last_packet::send_only : last_packet::send_last;
+    if (incoming.opcode == hw::opcode::send_immediate) {
+        kind = only ? last_packet::send_only_immediate : last_packet::send_last_immediate;
+    } else if (incoming.opcode == hw::opcode::rdma_write_immediate) {
+        kind = only ? last_packet::write_only_immediate : last_packet::write_last_immediate;
+    }
+    const receive_step step{.expected_psn = incoming.psn_after(packets),
+                            .ring_tail = ring_tail.value_or(0),
+                            .is_deferred = ring_tail.has_value(),
+                            .solicited = incoming.solicited};
+    const hw::be32 wqe{receive.wqe_word()};
+    const auto opcode = static_cast<std::uint8_t>(hw::cqe::receive_service(way.headers.service) |
+                                                  hw::cqe::receive_kind(kind));
+
+    hw::cqe& entry = writer.entry();
+    std::memcpy(static_cast<void*>(&entry), &way.cqe_start, sizeof(way.cqe_start));
+    if (ring_tail) {
+        entry.ee_context = hw::be32{*ring_tail};
+    }
+    entry.immediate = incoming.immediate;
+    entry.byte_count = hw::be32{bytes};
+    entry.wqe = wqe;
+    entry.opcode = opcode;
+    entry.side = 0;
+    receive.complete(writer, step);
+}
+
 // One admitted request, at a QP whose responder the caller holds. It has either its whole effect,
 // or none that repeating it would repeat; `progress` remembers the exception. A failure is the
 // syndrome that a reliable requester reports.
@@ -35,14 +82,10 @@ public:
 
     [[nodiscard, gnu::always_inline]] outcome give(send_progress& progress) {
         qp& pair = *_to.pair;
-        const hw::transport service = _way.headers.service;
-        const hw::qp_state state = pair.state();
-        if (state == hw::qp_state::error ||
-            (pair.expected_psn != _request.psn && service == hw::transport::rc)) [[unlikely]] {
+        if (!is_in_step(_way, _request.psn)) [[unlikely]] {
             return outcome::silence;
         }
-        if (state == hw::qp_state::rtr && service != hw::transport::ud && !pair.established)
-            [[unlikely]] {
+        if (is_first_contact(_way)) [[unlikely]] {
             raise(_dev, *_to.on, pair, qp_event::established);
             pair.established = true;
         }
@@ -80,38 +123,6 @@ private:
         return failure(why == failure(hw::syndrome::local_length)
                            ? hw::syndrome::remote_invalid_request
                            : hw::syndrome::remote_operation);
-    }
-
-    [[gnu::always_inline]] void complete(const next_receive& receive, cq_writer& writer,
-                                         std::uint32_t bytes,
-                                         std::optional<std::uint32_t> ring_tail = {}) const {
-        using hw::last_packet;
-        const bool only = ib::packets_for(_request.length, _way.headers.mtu) == 1;
-        last_packet kind = only ? last_packet::send_only : last_packet::send_last;
-        if (_request.opcode == hw::opcode::send_immediate) {
-            kind = only ? last_packet::send_only_immediate : last_packet::send_last_immediate;
-        } else if (_request.opcode == hw::opcode::rdma_write_immediate) {
-            kind = only ? last_packet::write_only_immediate : last_packet::write_last_immediate;
-        }
-        const receive_step step{.expected_psn = _request.next_psn(_way),
-                                .ring_tail = ring_tail.value_or(0),
-                                .is_deferred = ring_tail.has_value(),
-                                .solicited = _request.solicited};
-        const hw::be32 wqe{receive.wqe_word()};
-        const auto opcode = static_cast<std::uint8_t>(
-            hw::cqe::receive_service(_way.headers.service) | hw::cqe::receive_kind(kind));
-
-        hw::cqe& entry = writer.entry();
-        std::memcpy(static_cast<void*>(&entry), &_way.cqe_start, sizeof(_way.cqe_start));
-        if (ring_tail) {
-            entry.ee_context = hw::be32{*ring_tail};
-        }
-        entry.immediate = _request.immediate;
-        entry.byte_count = hw::be32{bytes};
-        entry.wqe = wqe;
-        entry.opcode = opcode;
-        entry.side = 0;
-        receive.complete(writer, step);
     }
 
     template <std::size_t Extent>
@@ -163,7 +174,8 @@ private:
             }
             if (const auto ring_tail =
                     defer_payload(_dev, _to, memory::span{to[0]}, memory::detached(_local.all()))) {
-                complete(receive, writer, bytes, ring_tail);
+                complete_receive(_way, receive, writer, _request, _request.packets(_way), bytes,
+                                 ring_tail);
                 return outcome::done;
             }
         }
@@ -181,7 +193,7 @@ private:
         if (!writer) [[unlikely]] {
             return outcome::busy;
         }
-        complete(receive, writer, bytes);
+        complete_receive(_way, receive, writer, _request, _request.packets(_way), bytes);
         return outcome::done;
     }
 

@@ -10,8 +10,12 @@ std::uint32_t footprint(std::uint32_t length) {
     return (header + length + payload_ring::alignment - 1) & ~(payload_ring::alignment - 1);
 }
 
-std::byte* bytes_at(payload_ring& ring, std::uint32_t position) {
-    return &ring.bytes[position & (payload_ring::capacity - payload_ring::alignment)];
+// For payload_ring::pages. No payload touches more than three.
+std::uint64_t pages_of(std::uint64_t address, std::uint32_t length) {
+    constexpr unsigned log_page = 12;
+    const std::uint64_t first = address >> log_page;
+    const std::uint64_t count = ((address + length - 1) >> log_page) - first + 1;
+    return std::rotl((std::uint64_t{1} << count) - 1, static_cast<int>(first % 64));
 }
 
 std::optional<entry> entry_at(payload_ring& ring, std::uint32_t position) {
@@ -101,6 +105,9 @@ bool wait_for_room(payload_ring& ring, std::uint32_t new_tail) {
         dev.notify(*at.on, queue);
     }
 
+    // Shared memory may have other addresses too.
+    ring.pages |=
+        to.source->in_shared_mapping.get() ? ~std::uint64_t{0} : pages_of(to.address, to.length);
     const entry header{to.address, tail, to.source->id.get(), static_cast<std::uint16_t>(to.length),
                        at.qp_index};
     std::byte* place = bytes_at(ring, tail);
@@ -115,6 +122,15 @@ bool wait_for_room(payload_ring& ring, std::uint32_t new_tail) {
 [[gnu::noinline]] bool has_deferred(device& dev, const cq& queue) {
     const payload_ring& ring = dev.state.ring(queue.ring.get()); // the one for `none` stays empty
     return ring.head.get() != ring.tail.get();
+}
+
+bool may_overtake(device& dev, const responder_bearings& at, std::uint64_t address,
+                  std::uint32_t length) {
+    const cq& queue = *at.completions.queue;
+    const payload_ring& ring = dev.state.ring(queue.ring.get());
+    const std::uint64_t own = queue.ring.get() == ring_id::none ? 0 : std::uint64_t{1} << ring.bit;
+    return (at.rings->in_use.observe() & ~own) != 0 ||
+           ((ring.pages & pages_of(address, length)) != 0 && has_deferred(dev, queue));
 }
 
 bool place_until(device& dev, payload_ring& ring, std::uint32_t position) {
@@ -171,6 +187,7 @@ bool tend_ring(device& dev, cq& queue) {
         return true;
     }
     in_use.atomic().fetch_and(~bit);
+    ring.pages = 0;
     return false;
 }
 

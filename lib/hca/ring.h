@@ -16,6 +16,15 @@ namespace uhca::hca {
 
 [[nodiscard]] bool has_deferred(device& dev, const cq& queue);
 
+// Whether a ring of the receiver may still hold data for these addresses. The caller holds the CQ.
+[[nodiscard]] bool may_overtake(device& dev, const responder_bearings& at, std::uint64_t address,
+                                std::uint32_t length);
+
+// Where the entry at this position begins.
+[[nodiscard]] inline std::byte* bytes_at(payload_ring& ring, std::uint32_t position) {
+    return &ring.bytes[position & (payload_ring::capacity - payload_ring::alignment)];
+}
+
 // Places the entries before `position`. False if that has to be tried again.
 [[nodiscard]] bool place_until(device& dev, payload_ring& ring, std::uint32_t position);
 

@@ -2,7 +2,8 @@
 
 #include "hca/completion.h"
 #include "hca/delivery.h"
-#include "hca/request.h"
+
+#include "hca/train.h"
 #include "hca/waiting.h"
 
 namespace uhca::hca {
@@ -43,9 +44,9 @@ bool is_slot(const send_queue& sq, std::uint32_t offset) {
     raise(dev, on, pair, qp_event::fatal);
 }
 
-[[gnu::always_inline]] inline void set_head(device& dev, host& on, qp& pair, link next) {
+[[gnu::always_inline]] inline void set_head(device& dev, host& on, qp& pair, bool is_arbel,
+                                            link next) {
     send_queue& sq = pair.sq;
-    const bool is_arbel = on.chip == hw::chip::arbel;
     const std::uint32_t offset =
         is_arbel ? sq.shape.offset + ((sq.retired & (sq.shape.depth - 1)) * sq.shape.stride)
                  : next.address & next_segment::address_mask;
@@ -76,13 +77,15 @@ bool is_slot(const send_queue& sq, std::uint32_t offset) {
                                            const requester_bearings& from, bool has_failed) {
     send_queue& sq = pair.sq;
     ++sq.retired;
-    sq.has_head = false;
-    if (from.chip == hw::chip::arbel) {
-        if (--sq.announced != 0) {
-            set_head(dev, on, pair, link_of(from, sq.head.offset));
+    if (from.chip == hw::chip::arbel) [[likely]] {
+        if (--sq.announced == 0) {
+            sq.has_head = false;
+        } else {
+            set_head(dev, on, pair, true, link_of(from, sq.head.offset));
         }
         return;
     }
+    sq.has_head = false;
     link next = link_of(from, sq.head.offset);
     if (has_failed) [[unlikely]] {
         next = skip_chain(sq, from, next);
@@ -93,7 +96,7 @@ bool is_slot(const send_queue& sq, std::uint32_t offset) {
         }
         --sq.announced;
     }
-    set_head(dev, on, pair, next);
+    set_head(dev, on, pair, false, next);
 }
 
 // False if the CQ is in other hands.
@@ -123,15 +126,42 @@ report(device& dev, host& on, qp& pair, requester_bearings& from, attempt made) 
     return true;
 }
 
+bool is_signalled(const send_queue& sq, const requester_bearings& from) {
+    return from.signals_all ||
+           next_segment::signalled.of(wqe_at(from, sq.head.offset).flags.load());
+}
+
 // False if the CQ is in other hands.
 [[gnu::always_inline]] inline bool retire(device& dev, host& on, qp& pair, requester_bearings& from,
                                           attempt made) {
-    if (made.result != outcome::done || from.signals_all ||
-        next_segment::signalled.of(wqe_at(from, pair.sq.head.offset).flags.load())) {
+    if (made.result != outcome::done || is_signalled(pair.sq, from)) {
         return report(dev, on, pair, from, made);
     }
     advance(dev, on, pair, from, false);
     return true;
+}
+
+// Once for each request that has gone through.
+void count_carried(send_queue& sq, std::uint32_t length) {
+    sq.head_start += card_time_for(length);
+}
+
+// Retires the unsignalled sends that a train can carry. If it has also carried the head that is
+// left, returns its length, and otherwise 0.
+template <bool IsDatagram>
+[[gnu::noinline, gnu::flatten, gnu::hot]] std::uint32_t send_train(device& dev, host& on, qp& pair,
+                                                                   bearings& known) noexcept {
+    std::uint32_t unreported = 0;
+    run_train<IsDatagram>(dev, pair, known, [&](std::uint32_t length) {
+        count_carried(pair.sq, length);
+        if (is_signalled(pair.sq, known.from)) {
+            unreported = length;
+            return false;
+        }
+        advance(dev, on, pair, known.from, false);
+        return pair.sq.has_head && may_join_train(pair.sq);
+    });
+    return unreported;
 }
 
 [[gnu::always_inline]] inline attempt try_head(device& dev, host& on, qp& pair, bearings& known) {
@@ -140,7 +170,10 @@ report(device& dev, host& on, qp& pair, requester_bearings& from, attempt made) 
     }
     const attempt made = carry_head(dev, on, pair, known);
     if (made.result == outcome::done) [[likely]] {
-        pair.sq.head_start += card_time_for(made.length);
+        count_carried(pair.sq, made.length);
+        if (known.way.longest_in_train == 0) {
+            allow_trains(known);
+        }
     }
     return made;
 }
@@ -181,7 +214,7 @@ void announce_sends(device& dev, host& on, qp& pair, hw::doorbell bell) {
         sq.announced += count;
     } else if (count != 0) {
         sq.announced = is_arbel ? count : 0;
-        set_head(dev, on, pair, {bell.word0, bell.word1});
+        set_head(dev, on, pair, is_arbel, {bell.word0, bell.word1});
     }
 }
 
@@ -195,7 +228,20 @@ void announce_sends(device& dev, host& on, qp& pair, hw::doorbell bell) {
     while (sq.has_head) {
         std::optional<attempt> made;
         if (sq.progress.is_untouched() && pair.state() == hw::qp_state::rts) [[likely]] {
-            made = try_head(dev, on, pair, known);
+            if (may_lead_train(sq, known)) {
+                const std::uint16_t retired = sq.retired;
+                if (const std::uint32_t length = known.from.service == hw::transport::ud
+                                                     ? send_train<true>(dev, on, pair, known)
+                                                     : send_train<false>(dev, on, pair, known);
+                    length != 0) {
+                    made = {outcome::done, length};
+                } else if (sq.retired != retired) {
+                    continue;
+                }
+            }
+            if (!made) {
+                made = try_head(dev, on, pair, known);
+            }
             if (made->result == outcome::done && retire(dev, on, pair, known.from, *made))
                 [[likely]] {
                 continue;

@@ -5,8 +5,8 @@
 #pragma once
 
 #include "hca/bearings.h"
-#include "hca/wiring.h"
 #include "hca/incident_table.h"
+#include "hca/wiring.h"
 #include "hw/cqe.h"
 #include "hw/qp_context.h"
 #include "hw/queue_shape.h"
@@ -229,6 +229,7 @@ struct alignas(line_pair) payload_ring {
 
     cell<std::uint32_t> tail;
     std::uint32_t known_head;
+    std::uint64_t pages; // a bit for each page number, modulo 64, that an entry may be meant for
     std::uint32_t tail_seen; // by the daemon at its last look
     std::uint8_t bit;        // in its process's ring_set
 

@@ -28,11 +28,12 @@ struct model_link {
     void (*release)(model_context*, void* memory, std::size_t bytes) noexcept;
 
     // The poll hook. Each poll calls `retry` first if *stalled is not zero. Before it reports a CQE
-    // whose owner byte has `payload_deferred`, it calls `place` with the CQE's ee_context. False
+    // whose owner byte has `payload_deferred`, it calls `place` with the CQE's ee_context. Null
     // means that the data cannot be placed just now: the poll ends there, leaving that CQE unread.
+    // Any other result is where the next such data will appear, for empty polls to prefetch.
     const std::atomic<std::uint64_t>* stalled;
     void (*retry)(model_context*) noexcept;
-    bool (*place)(model_context*, std::uint32_t cqn, std::uint32_t ring_position) noexcept;
+    const void* (*place)(model_context*, std::uint32_t cqn, std::uint32_t ring_position) noexcept;
 
     // The post-receive hook, called after Arbel's RQ record is updated, since that rings nothing.
     void (*receives_posted)(model_context*, std::uint32_t qpn) noexcept;

@@ -33,7 +33,7 @@ public:
     // Where this process can touch the given bytes of a region, all of them, with plain stores.
     [[nodiscard, gnu::always_inline]] std::byte* direct(const region& entry, std::uint64_t address,
                                                         std::uint32_t length) {
-        if (entry.owner.get() == _self && !entry.protection_lowered.get()) {
+        if (is_at_hand(entry)) {
             return os::pointer_to(address);
         }
         const std::uint64_t begin = entry.mapped_begin.get();
@@ -41,6 +41,20 @@ public:
             return nullptr;
         }
         return _views.find({entry.backing.get(), entry.mapped_offset.get() + (address - begin)});
+    }
+
+    // The addresses around a span for which direct() gives the same kind of answer, within its
+    // region.
+    [[nodiscard]] os::range reached_alike(const span& part) const {
+        const region& entry = *part.source;
+        const os::range whole{entry.address.get(), entry.address.get() + entry.length.get()};
+        const os::range mapped{entry.mapped_begin.get(), entry.mapped_end.get()};
+        if (is_at_hand(entry) || mapped.size() == 0) {
+            return whole;
+        }
+        return part.direct != nullptr
+                   ? os::range{std::max(whole.begin, mapped.begin), std::min(whole.end, mapped.end)}
+                   : os::range{part.address, part.address + part.length};
     }
 
     // Whether a process's address space has ended. False if there is no telling from here.
@@ -69,6 +83,9 @@ private:
     };
     enum class direction : std::uint8_t { read, write };
 
+    [[nodiscard]] bool is_at_hand(const region& entry) const {
+        return entry.owner.get() == _self && !entry.protection_lowered.get();
+    }
     [[nodiscard]] bool shares_pids_with(const process_slot& other) const {
         return _pid_namespace != 0 && _pid_namespace == other.pid_namespace.get();
     }

@@ -62,12 +62,15 @@ struct alignas(128) region {
 
     cell<hw::memory_key> window_target;
     claim_on<claim_kind::word> window_binding;
+    // What was learnt of the entry after reading this holds for as long as it stays the same.
+    cell<std::uint32_t> changes;
 
     [[nodiscard]] region_state state() const { return identity.observe().state; }
 
     // Only one party changes an entry at a time: the daemon, or the holder of window_binding.
     void change(hw::memory_key key, region_state next) {
         identity.publish({key, next});
+        changes.publish(changes.get() + 1);
         os::full_fence();
     }
     void change(region_state next) { change(identity.get().key, next); }

@@ -57,4 +57,12 @@ inline void spin_hint() {
 #endif
 }
 
+// Keeps the compiler from working an address out again at each use.
+template <typename T>
+[[nodiscard, gnu::always_inline]] inline T& kept_in_register(T& object) {
+    T* address = &object;
+    asm("" : "+r"(address));
+    return *address;
+}
+
 } // namespace uhca::os

@@ -76,6 +76,7 @@ struct completion_queue : ibv_cq_ex {
     std::atomic<std::uint32_t> published{0}; // `consumed`, as the device knows it
     std::uint32_t number = 0;
     queue_lock lock;
+    const void* next_payload = nullptr; // see model_link::place
     const record consumer_record;
     uhcadv_wc current{}; // between ibv_start_poll and ibv_end_poll
 

@@ -67,10 +67,13 @@ public:
     }
     void retry() const { _model.retry(_model.context); }
 
-    [[nodiscard]] bool payload_in_place(const hw::cqe& entry, std::uint8_t owner,
-                                        std::uint32_t cqn) const {
-        return (owner & hw::payload_deferred) == 0 || !is_model() ||
-               _model.place(_model.context, cqn, entry.ee_context.value());
+    [[nodiscard]] bool payload_in_place(const hw::cqe& entry, std::uint8_t owner, std::uint32_t cqn,
+                                        const void*& next_payload) const {
+        if ((owner & hw::payload_deferred) == 0 || !is_model()) {
+            return true;
+        }
+        next_payload = _model.place(_model.context, cqn, entry.ee_context.value());
+        return next_payload != nullptr;
     }
 
     void receives_posted(std::uint32_t qpn) const {

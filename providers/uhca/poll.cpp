@@ -148,10 +148,14 @@ const queue_pair* read_next(completion_queue& cq, ibv_wc& completion) {
         cqe& entry = cq.at(cq.consumed);
         const std::uint8_t owner = owner_of(entry);
         if (!is_written(owner)) {
+            // The CQE's line and the payload's then travel at the same time.
+            if (cq.next_payload != nullptr) {
+                __builtin_prefetch(cq.next_payload);
+            }
             return nullptr;
         }
         device.link.order_loads();
-        if (!device.link.payload_in_place(entry, owner, cq.number)) [[unlikely]] {
+        if (!device.link.payload_in_place(entry, owner, cq.number, cq.next_payload)) [[unlikely]] {
             return nullptr;
         }
 
@@ -199,8 +203,8 @@ bool read_into(completion_queue& cq, uhcadv_wc& completion) {
 
 // The whole of most polls. Where another thread could be resizing the ring, it needs the lock.
 bool is_plainly_empty(const completion_queue& cq) {
-    return cq.lock.needless() && !is_written(owner_of(cq.at(cq.consumed))) &&
-           !cq.device.link.stalled();
+    return cq.lock.needless() && cq.next_payload == nullptr &&
+           !is_written(owner_of(cq.at(cq.consumed))) && !cq.device.link.stalled();
 }
 
 void begin_reading(completion_queue& cq) {

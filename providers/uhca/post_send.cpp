@@ -9,9 +9,10 @@ namespace uhca::provider {
 namespace {
 
 template <hw::chip Chip>
-int add_request(send_batch<Chip>& batch, const queue_pair& qp, const ibv_send_wr& request) {
+[[gnu::always_inline]] inline int add_request(send_batch<Chip>& batch, const queue_pair& qp,
+                                              const ibv_send_wr& request, unsigned verb,
+                                              std::size_t count) {
     // A bind in a work request is for a type 2 window.
-    const unsigned verb = number_in(request.opcode);
     if (verb > IBV_WR_ATOMIC_FETCH_AND_ADD) [[unlikely]] {
         return EINVAL;
     }
@@ -35,7 +36,6 @@ int add_request(send_batch<Chip>& batch, const queue_pair& qp, const ibv_send_wr
         batch.set_immediate(request.imm_data);
     }
 
-    const auto count = static_cast<std::size_t>(request.num_sge);
     const int error = (request.send_flags & IBV_SEND_INLINE) != 0
                           ? batch.set_inline(request.sg_list, count, qp.sq.max_sges)
                           : batch.set_gather_list(request.sg_list, count);
@@ -59,7 +59,13 @@ template <hw::chip Chip>
     queue_pair& qp = queue_pair::of(verbs);
     return post_batch<Chip>(qp, [&](send_batch<Chip>& batch) {
         return post_each(list, refused, [&](const ibv_send_wr& request) {
-            return add_request(batch, qp, request);
+            const unsigned verb = number_in(request.opcode);
+            const auto count = static_cast<std::size_t>(request.num_sge);
+            // The commonest request gets a copy of the code without loops or tables.
+            if (verb == IBV_WR_SEND && count == 1) [[likely]] {
+                return add_request(batch, qp, request, IBV_WR_SEND, 1);
+            }
+            return add_request(batch, qp, request, verb, count);
         });
     });
 }

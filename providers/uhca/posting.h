@@ -24,7 +24,8 @@ template <typename Piece>
         return -1;
     }
     int written = 0;
-    for (const ibv_sge* entry = list; entry != list + count; ++entry) {
+    for (std::size_t index = 0; index != count; ++index) {
+        const ibv_sge* const entry = &list[index];
         if (entry->length - 1 < hw::max_message_bytes) [[likely]] {
             segments[written++] = {hw::be32{hw::data_segment::length(entry->length)},
                                    hw::be32{entry->lkey}, hw::be64{entry->addr}};

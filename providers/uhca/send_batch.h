@@ -47,7 +47,12 @@ class send_batch {
 public:
     send_batch(queue_pair& qp, send_progress& progress) : _qp(qp), _sq(qp.sq), _now(progress) {}
 
-    void start() { _now = {.slot = _sq.next_slot}; }
+    void start() {
+        _now.finished = 0;
+        _now.slot = _sq.next_slot;
+        _now.wqe = nullptr;
+        _now.error = 0;
+    }
 
     [[nodiscard, gnu::always_inline]] int begin(unsigned verb, std::uint64_t wr_id,
                                                 unsigned flags) {

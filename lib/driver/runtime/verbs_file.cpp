@@ -26,9 +26,10 @@ void retry(model_context* model) noexcept {
     }
 }
 
-bool place(model_context* model, std::uint32_t cqn, std::uint32_t position) noexcept {
-    return !model->membership.is_abandoned() &&
-           hca::place_deferred(model->engine, model->host, cqn, position);
+const void* place(model_context* model, std::uint32_t cqn, std::uint32_t position) noexcept {
+    return model->membership.is_abandoned()
+               ? nullptr
+               : hca::place_deferred(model->engine, model->host, cqn, position);
 }
 
 void receives_posted(model_context* model, std::uint32_t qpn) noexcept {
@@ -168,9 +169,9 @@ verbs_file::response verbs_file::run(requests::command request, std::span<const 
 }
 
 verbs_file::response verbs_file::register_memory(requests::command request,
-                                                   std::span<const std::byte> body,
-                                                   registration wanted,
-                                                   std::optional<std::uint32_t> handle) {
+                                                 std::span<const std::byte> body,
+                                                 registration wanted,
+                                                 std::optional<std::uint32_t> handle) {
     constexpr std::uint32_t writing = IB_UVERBS_ACCESS_LOCAL_WRITE | IB_UVERBS_ACCESS_REMOTE_WRITE |
                                       IB_UVERBS_ACCESS_REMOTE_ATOMIC;
     response result;
@@ -202,7 +203,7 @@ verbs_file::registration verbs_file::after_change(const ib_uverbs_rereg_mr& chan
 }
 
 void verbs_file::share_queue(requests::command& request, std::uint32_t lkey,
-                              std::initializer_list<std::uint64_t> record_pages) {
+                             std::initializer_list<std::uint64_t> record_pages) {
     memory::registry& regions = _model.membership.regions();
     regions.share_queue(name(lkey));
     if (_model.host.chip == hw::chip::tavor) {

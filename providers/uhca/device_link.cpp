@@ -34,15 +34,18 @@ std::size_t page_bytes() {
 }
 
 device_link::device_link(int command_fd) {
-    // This comes first: the model traps the UAR page only of contexts that will store to it.
     if (ioctl(command_fd, hw::model_link_ioctl, &_model) != 0) {
         _model = {.stalled = &never_stalled};
     }
-    _uar = map(page_bytes(), PROT_WRITE, MAP_SHARED, command_fd);
+    if (_model.ring == nullptr) {
+        _uar = map(page_bytes(), PROT_WRITE, MAP_SHARED, command_fd);
+    }
 }
 
 device_link::~device_link() {
-    munmap(_uar, page_bytes());
+    if (_uar != nullptr) {
+        munmap(_uar, page_bytes());
+    }
 }
 
 std::byte* device_link::allocate(std::size_t bytes) const {

@@ -18,7 +18,7 @@ namespace uhca::provider {
 
 class device_link {
 public:
-    // Asks whether the open device is the model, then maps its UAR page.
+    // Asks whether the open device is the model, then maps its UAR page if doorbells need it.
     explicit device_link(int command_fd);
     ~device_link();
     device_link(const device_link&) = delete;
@@ -26,7 +26,7 @@ public:
 
     [[nodiscard]] bool is_model() const { return _model.context != nullptr; }
     // Null when doorbells are calls.
-    [[nodiscard]] std::byte* uar() const { return _model.ring == nullptr ? _uar : nullptr; }
+    [[nodiscard]] std::byte* uar() const { return _uar; }
 
     // Zeroed whole pages that the device can reach once they are registered.
     [[nodiscard]] std::byte* allocate(std::size_t bytes) const;
@@ -86,7 +86,7 @@ private:
     void store_to_uar(hw::uar_register target, hw::doorbell words) const;
 
     hw::model_link _model{};
-    std::byte* _uar;
+    std::byte* _uar = nullptr;
 };
 
 // Both words as the single 64-bit store that the device wants.

@@ -18,7 +18,7 @@ declare -A packages=(
             libgtest-dev librapidcheck-dev libseccomp-dev ibverbs-providers ibverbs-utils perftest
             qperf python3-pyverbs strace util-linux iproute2 ucx-utils openmpi-bin libopenmpi-dev
             hpcc libfabric-bin fio dapl2-utils rdmacm-utils'
-    [lint]='git clang-format-19 clang-tidy-19 shellcheck python3-flake8 mypy'
+    [lint]='git clang-format-19 clang-tidy-22 shellcheck python3-flake8 mypy'
 )
 
 die() {

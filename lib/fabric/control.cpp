@@ -2,7 +2,7 @@
 
 #include "driver/client.h"
 #include "fabric/address_requests.h"
-#include "fabric/sheet.h"
+#include "os/sheet.h"
 
 namespace uhca::fabric {
 
@@ -35,18 +35,18 @@ std::string control_connection::status() {
     if (!file) {
         os::fail(EPROTO, "the fabric's daemon sent no status");
     }
-    return read_sheet(file.get());
+    return os::read_sheet(file.get());
 }
 
 control_connection::service_answer control_connection::ask(const std::string& service,
                                                            const std::string& words,
                                                            const std::vector<int>& files) {
-    const os::unique_fd sheet = make_sheet(words);
+    const os::unique_fd sheet = os::make_sheet(words);
     std::vector<int> sent{sheet.get()};
     sent.insert(sent.end(), files.begin(), files.end());
     os::unique_fd file =
         driver::call(_socket.get(), requests::service{}, driver::bytes_of(service), sent).file;
-    return {read_sheet(sheet.get()), std::move(file)};
+    return {os::read_sheet(sheet.get()), std::move(file)};
 }
 
 void control_connection::shut_down() {

@@ -3,9 +3,9 @@
 #include "driver/kernel/member_requests.h"
 #include "driver/kernel/served_file.h"
 #include "fabric/service.h"
-#include "fabric/sheet.h"
 #include "fabric/status.h"
 #include "os/names.h"
+#include "os/sheet.h"
 
 #include <csignal>
 #include <list>
@@ -166,7 +166,7 @@ private:
             _persistent = true;
             return reply::of();
         case request_kind::status:
-            return reply::of({}, make_sheet(describe(_kernel, _folder, _persistent)));
+            return reply::of({}, os::make_sheet(describe(_kernel, _folder, _persistent)));
         case request_kind::service:
             static_cast<void>(in.take<requests::service>());
             return consult(_services.named(in.text()), from);
@@ -211,8 +211,8 @@ private:
         for (const os::unique_fd& file : std::span{sent}.subspan(1)) {
             files.push_back(os::duplicate(file.get()));
         }
-        service_reply answer = asked.answer(word_reader{read_sheet(sent.front().get())}, files);
-        write_sheet(sent.front().get(), answer.text);
+        service_reply answer = asked.answer(word_reader{os::read_sheet(sent.front().get())}, files);
+        os::write_sheet(sent.front().get(), answer.text);
         if (answer.while_connected) {
             from.kept_for_services.push_back(std::move(answer.while_connected));
         }

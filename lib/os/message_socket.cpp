@@ -68,7 +68,7 @@ int send_message(int socket, std::span<const std::byte> bytes, std::span<const i
     return 0;
 }
 
-int receive_message(int socket, message& received) {
+int receive_message(int socket, message& received, int flags) {
     received = {};
     received.bytes.resize(max_message_bytes);
     iovec data{received.bytes.data(), received.bytes.size()};
@@ -77,7 +77,8 @@ int receive_message(int socket, message& received) {
                   .msg_iovlen = 1,
                   .msg_control = control.bytes.data(),
                   .msg_controllen = control.bytes.size()};
-    const long size = TEMP_FAILURE_RETRY(syscall(SYS_recvmsg, socket, &header, MSG_CMSG_CLOEXEC));
+    const long size =
+        TEMP_FAILURE_RETRY(syscall(SYS_recvmsg, socket, &header, flags | MSG_CMSG_CLOEXEC));
     if (size < 0) {
         return errno == ECONNRESET ? EPIPE : errno;
     }

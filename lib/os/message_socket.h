@@ -27,6 +27,6 @@ struct message {
 // These return 0 or an errno value, and restart after signals. A closed peer gives EPIPE.
 [[nodiscard]] int send_message(int socket, std::span<const std::byte> bytes,
                                std::span<const int> fds = {}) noexcept;
-[[nodiscard]] int receive_message(int socket, message& received);
+[[nodiscard]] int receive_message(int socket, message& received, int flags = 0);
 
 } // namespace uhca::os

@@ -24,6 +24,8 @@ namespace uhca::subnet {
 class network;
 struct port;
 
+inline constexpr std::size_t max_rmpp_bytes = std::size_t{256} << 20;
+
 struct mad_global_route {
     ib::gid gid{};              // the peer's
     std::uint8_t gid_index = 0; // our own
@@ -86,7 +88,6 @@ struct mad_patience {
 
 enum class mad_outcome : std::uint8_t {
     answered,
-    sent, // all that was asked for
     timed_out,
     aborted, // by the peer's RMPP
 };
@@ -144,6 +145,7 @@ public:
     void cancel(std::uint64_t transaction);
 
     // The general form, which keeps the transaction id. EINVAL while the same one is under way.
+    // The handler is not called for a message that expects no response and has gone out whole.
     void post(const mad_address& to, ib::const_mad_bytes message, mad_patience patience,
               outcome_handler on_outcome);
 

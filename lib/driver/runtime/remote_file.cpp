@@ -1,5 +1,7 @@
 #include "driver/runtime/remote_file.h"
 
+#include "driver/runtime/umad_file.h"
+
 namespace uhca::driver {
 
 void file_line::name_fabric(const char* folder) {
@@ -26,6 +28,8 @@ bool remote_file::close() {
 
 std::shared_ptr<device_file> make_remote_file(names::device_kind kind, file_line& line, int fd) {
     switch (kind) {
+    case names::device_kind::umad:
+        return std::make_shared<umad_file>(line, fd);
     default:
         return std::make_shared<remote_file>(line, fd);
     }

@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-namespace uhca::fabric {
+namespace uhca::os {
 
 inline void write_sheet(int sheet, std::string_view text) {
     os::checked(ftruncate(sheet, 0), "ftruncate");
@@ -28,4 +28,4 @@ inline void write_sheet(int sheet, std::string_view text) {
     return text;
 }
 
-} // namespace uhca::fabric
+} // namespace uhca::os

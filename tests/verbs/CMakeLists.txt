@@ -1,6 +1,7 @@
 add_executable(verbs_test cq_test.cpp datagram_test.cpp device_test.cpp failure_test.cpp
-                          fixtures.cpp memory_test.cpp posting_test.cpp qp_test.cpp srq_test.cpp
-                          transfer_test.cpp walk_script.cpp walk_test.cpp)
+                          fixtures.cpp memory_test.cpp posting_test.cpp qp_test.cpp
+                          repetition_test.cpp srq_test.cpp transfer_test.cpp walk_script.cpp
+                          walk_test.cpp)
 target_link_libraries(verbs_test PRIVATE uhca_test_support)
 # Optimising the cases would take longer than running them.
 target_compile_options(verbs_test PRIVATE -O0)

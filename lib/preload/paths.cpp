@@ -1,9 +1,10 @@
-// The calls that take a path. InfiniBand's parts of /sys and /dev lead into the host's folder.
-// Many of them call each other inside libc, past any wrapper, so each needs its own.
+// The calls that take a path. InfiniBand's parts of /sys, /dev and /var lead into the host's
+// folder. Many of them call each other inside libc, past any wrapper, so each needs its own.
 
 #include "preload/device_status.h"
 #include "preload/wrapper.h"
 
+#include <algorithm>
 #include <array>
 #include <climits>
 #include <cstdarg>
@@ -30,9 +31,14 @@ const char* after(const char* path, const char* prefix) {
     return path;
 }
 
+// OpenSM's are among them, since only root may write the real ones, which belong to a real subnet.
+constexpr std::array our_prefixes{"/sys/class/infiniband", "/dev/infiniband", "/var/cache/opensm",
+                                  "/var/log/opensm"};
+
 bool is_ours(const char* path) {
-    return path != nullptr && (after(path, "/sys/class/infiniband") != nullptr ||
-                               after(path, "/dev/infiniband") != nullptr);
+    return path != nullptr && std::ranges::any_of(our_prefixes, [path](const char* prefix) {
+               return after(path, prefix) != nullptr;
+           });
 }
 
 const names::device_node* device_named(const char* path) {
@@ -191,6 +197,10 @@ REDIRECT(int, access, (const char* path, int mode), (moved, mode))
 REDIRECT(int, euidaccess, (const char* path, int mode), (moved, mode))
 REDIRECT(int, eaccess, (const char* path, int mode), (moved, mode))
 REDIRECT(int, faccessat, (int at, const char* path, int mode, int flags), (at, moved, mode, flags))
+REDIRECT(int, chmod, (const char* path, mode_t mode), (moved, mode))
+REDIRECT(int, mkdir, (const char* path, mode_t mode), (moved, mode))
+REDIRECT(int, unlink, (const char* path), (moved))
+REDIRECT(int, unlinkat, (int at, const char* path, int flags), (at, moved, flags))
 REDIRECT(int, chdir, (const char* path), (moved))
 REDIRECT(ssize_t, readlink, (const char* path, char* target, size_t size), (moved, target, size))
 REDIRECT(ssize_t, readlinkat, (int at, const char* path, char* target, size_t size),
@@ -205,5 +215,12 @@ REDIRECT(ssize_t, getxattr, (const char* path, const char* name, void* value, si
          (moved, name, value, size))
 REDIRECT(ssize_t, lgetxattr, (const char* path, const char* name, void* value, size_t size),
          (moved, name, value, size))
+
+UHCA_WRAPPER int rename(const char* from, const char* to) {
+    return redirected(from, [to](const char* source) {
+        return redirected(
+            to, [source](const char* target) { return UHCA_NEXT(rename)(source, target); });
+    });
+}
 
 // NOLINTEND

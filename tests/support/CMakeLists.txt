@@ -1,7 +1,8 @@
 find_package(nlohmann_json REQUIRED)
 
-add_library(uhca_test_support STATIC command.cpp expect.cpp network.cpp peer.cpp process.cpp settings.cpp
-                                     status.cpp verbs.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX /thread_sanitizer.cpp$)
+add_library(uhca_test_support STATIC ${sources})
 target_include_directories(uhca_test_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(uhca_test_support PUBLIC uhca_os ibverbs GTest::gtest_main
                       PRIVATE nlohmann_json::nlohmann_json)

@@ -1,6 +1,5 @@
-add_library(uhca_hca STATIC
-  completion.cpp delivery.cpp doorbells.cpp fabric_memory.cpp incidents.cpp receive_queue.cpp
-  request.cpp responder.cpp ring.cpp send_queue.cpp upkeep.cpp waiting.cpp window.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(uhca_hca STATIC ${sources})
 target_link_libraries(uhca_hca PUBLIC uhca_ib uhca_memory)
 
 # A message passes through most of these files, and must do so as if through one function.

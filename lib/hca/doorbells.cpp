@@ -1,5 +1,6 @@
 #include "hca/doorbells.h"
 
+#include "hca/incidents.h"
 #include "hca/receive_queue.h"
 #include "hca/ring.h"
 #include "hca/send_queue.h"
@@ -43,6 +44,11 @@ void fetch_receivers_cqe(const device& dev, const route& way) {
     }
 }
 
+[[gnu::noinline, gnu::cold]] void ignore_in_reset(device& dev, const host& on, std::uint32_t qpn) {
+    say_why(dev, fate::dropped, {{true, on.id, {}, qpn}},
+            "a request was posted while its own QP is in RESET, and never completes");
+}
+
 void ring_send(device& dev, host& on, hw::doorbell bell) {
     const std::uint32_t qpn = hw::send_doorbell::qpn.of(bell.word1);
     qp& pair = os::kept_in_register(on.qp_at(qpn));
@@ -56,6 +62,8 @@ void ring_send(device& dev, host& on, hw::doorbell bell) {
         }
         announce_sends(dev, on, pair, bell);
         run_sends(dev, on, pair, pair.sq.owners_bearings);
+    } else if (held) {
+        ignore_in_reset(dev, on, qpn);
     }
 }
 

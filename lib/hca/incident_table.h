@@ -24,6 +24,8 @@ enum class fate : std::uint8_t {
     dropped,  // nobody is told
     waiting,  // it may still go through
     reported, // its completion has an error status
+    flushed,
+    disturbed, // by an injected fault, but not lost
 };
 
 // How a number is put into words.

@@ -1,5 +1,7 @@
 #include "hca/receive_queue.h"
 
+#include "hca/key_causes.h"
+
 namespace uhca::hca {
 
 bool take_bearings(device& dev, host& on, qp& pair, responder_bearings& found) {
@@ -32,7 +34,48 @@ bool take_bearings(device& dev, host& on, qp& pair, responder_bearings& found) {
     return *waiting != 0 ? outcome::done : outcome::no_receive;
 }
 
-bool next_receive::fail(hw::syndrome why) const {
+[[gnu::noinline]] bool next_receive::fail(outcome why, const route& way, hw::opcode operation,
+                                          std::uint32_t length) const {
+    const bool is_short = why == failure(hw::syndrome::local_length);
+    const hw::syndrome status =
+        is_short ? hw::syndrome::local_length : hw::syndrome::local_protection;
+    const fate result = rejection(way.headers.service);
+    if (is_short && way.headers.service == hw::transport::ud) {
+        say_why(_dev, result, between(way),
+                "{} of {} and the 40 bytes for a GRH do not fit the receive of {}", operation,
+                fact::bytes(length), fact::bytes(room()));
+    } else if (is_short) {
+        say_why(_dev, result, between(way), "{} of {} does not fit the receive of {}", operation,
+                fact::bytes(length), fact::bytes(room()));
+    } else if (why == outcome::buffer_gone) {
+        say_why(_dev, result, between(way),
+                "the receive buffer for {} has been unmapped, or made read-only", operation);
+    } else {
+        explain_denial(_dev, result, between(way), _at.receive_keys,
+                       {key_use::receive_buffer, operation, memory::right::local_write,
+                        _last_checked.key, _last_checked.iova, _last_checked.length});
+    }
+    say_why(_dev, fate::reported, only(*_at.on, *_at.pair),
+            "a receive completes with {}, and the QP enters ERR", status);
+    return complete_in_error(status);
+}
+
+bool next_receive::flush() const {
+    say_why(_dev, fate::flushed, only(*_at.on, *_at.pair),
+            "a receive completes with {}, because the QP is in ERR", hw::syndrome::flushed);
+    return complete_in_error(hw::syndrome::flushed);
+}
+
+std::uint64_t next_receive::room() const {
+    std::uint64_t bytes = 0;
+    for (std::uint32_t index = 0;
+         index < piece_count() && piece(index).key != hw::data_segment::end_of_list; ++index) {
+        bytes += piece(index).length;
+    }
+    return bytes;
+}
+
+bool next_receive::complete_in_error(hw::syndrome why) const {
     cq_writer writer{_dev, _at.completions};
     if (!writer) {
         return false;
@@ -88,7 +131,7 @@ bool flush_receives(device& dev, host& on, qp& pair) {
         if (receive.status() != outcome::done) {
             return receive.status() == outcome::no_receive;
         }
-        if (!receive.fail(hw::syndrome::flushed)) {
+        if (!receive.flush()) {
             return false;
         }
     }

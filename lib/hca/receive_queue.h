@@ -121,11 +121,16 @@ public:
         }
     }
 
-    // Consumes the receive with an error, and fails the QP. False if its CQ is in other hands.
-    [[nodiscard]] bool fail(hw::syndrome why) const;
+    // Both consume the receive with an error, and say why. False if its CQ is in other hands.
+    // `why` is what scatter() returned, or outcome::buffer_gone; `length` is the message's so far.
+    [[nodiscard]] bool fail(outcome why, const route& way, hw::opcode operation,
+                            std::uint32_t length) const;
+    [[nodiscard]] bool flush() const;
 
 private:
     [[nodiscard]] static outcome look_for_more(device& dev, const responder_bearings& at);
+    [[nodiscard]] bool complete_in_error(hw::syndrome why) const;
+    [[nodiscard]] std::uint64_t room() const;
     [[nodiscard]] const hw::next_segment& wqe() const {
         return *reinterpret_cast<const hw::next_segment*>(_at.wqes + _offset);
     }
@@ -144,6 +149,9 @@ private:
     }
     template <typename Spans>
     [[nodiscard, gnu::always_inline]] outcome add(keyed_range wanted, Spans& to) const {
+        if constexpr (!Spans::is_single) {
+            _last_checked = wanted;
+        }
         memory::span& part = to.append();
         const access result = check_region(_dev, _at.receive_keys, wanted,
                                            memory::right::local_write, to.last_pin(), part);
@@ -156,6 +164,7 @@ private:
     held_claim _srq_held;
     std::uint32_t _offset = 0;
     outcome _status = outcome::done;
+    mutable keyed_range _last_checked{};
 };
 
 } // namespace uhca::hca

@@ -2,6 +2,7 @@
 // read once, since its owner could be changing it.
 #pragma once
 
+#include "hca/key_causes.h"
 #include "hca/keys.h"
 
 namespace uhca::hca {
@@ -68,7 +69,10 @@ public:
     template <typename Spans>
     [[nodiscard, gnu::always_inline]] outcome read(request& read, Spans& local) {
         if (((_from.opcodes >> static_cast<unsigned>(read.opcode)) & 1) == 0) [[unlikely]] {
-            return malformed;
+            return reject<Spans>(malformed,
+                                 "{} is not possible on this {} QP: its type or its max_rd_atomic "
+                                 "of 0 rules that out",
+                                 read.opcode, _from.service);
         }
         read.solicited = hw::next_segment::solicited.of(_wqe.flags.load());
         if (read.opcode == hw::opcode::send_immediate ||
@@ -76,7 +80,8 @@ public:
             read.immediate = hw::be32{_wqe.immediate.load()};
         }
         const bool is_datagram = read.is_send() && _from.service == hw::transport::ud;
-        if (const outcome result = is_datagram ? read_destination(local) : read_remote(read);
+        if (const outcome result =
+                is_datagram ? read_destination(read, local) : read_remote<Spans>(read);
             result != outcome::done) [[unlikely]] {
             return result;
         }
@@ -84,7 +89,9 @@ public:
             return result;
         }
         if (read.is_atomic() && read.length != sizeof(std::uint64_t)) [[unlikely]] {
-            return failure(hw::syndrome::local_length);
+            return reject<Spans>(failure(hw::syndrome::local_length),
+                                 "{} needs 8 bytes for its result, and has {}", read.opcode,
+                                 read.length);
         }
         if (!Spans::is_single && is_datagram && _way.headers.has_grh) {
             set_grh_length(_way.headers, read.opcode, read.length);
@@ -93,6 +100,33 @@ public:
     }
 
 private:
+    // The code for single spans leaves each failure to the general code, which says why.
+    template <typename Spans, typename... Facts>
+    [[nodiscard, gnu::always_inline]] outcome reject(outcome why, cause<sizeof...(Facts)> clause,
+                                                     Facts... facts) const {
+        if constexpr (Spans::is_single) {
+            return outcome::not_single;
+        }
+        say_why(_dev, fate::failed, only(_host, _qp), clause, facts...);
+        return why;
+    }
+
+    template <typename Spans>
+    [[nodiscard, gnu::always_inline]] outcome reject_as_short() const {
+        return reject<Spans>(malformed, "a WQE is malformed: it ends before its last segment");
+    }
+
+    template <typename Spans>
+    [[nodiscard, gnu::always_inline]] outcome
+    reject_key(key_use use, const request& read, memory::right needed, keyed_range wanted) const {
+        if constexpr (Spans::is_single) {
+            return outcome::not_single;
+        }
+        explain_denial(_dev, fate::failed, only(_host, _qp), _from.keys,
+                       {use, read.opcode, needed, wanted.key, wanted.iova, wanted.length});
+        return failure(hw::syndrome::local_protection);
+    }
+
     // Null if the WQE ends too soon.
     template <typename Segment>
     [[nodiscard, gnu::always_inline]] const Segment* take(std::size_t units = sizeof(Segment) /
@@ -103,6 +137,7 @@ private:
         return reinterpret_cast<const Segment*>(std::exchange(_at, _at + units));
     }
 
+    template <typename Spans>
     [[nodiscard, gnu::always_inline]] outcome read_remote(request& read) {
         if (_way.generation != _from.generation) [[unlikely]] {
             address_connected(_host, _qp, _way);
@@ -112,14 +147,14 @@ private:
         }
         const auto* remote = take<hw::remote_segment>();
         if (remote == nullptr) [[unlikely]] {
-            return malformed;
+            return reject_as_short<Spans>();
         }
         read.remote_address = remote->address.load();
         read.rkey = hw::memory_key{remote->rkey.load()};
         if (read.is_atomic()) {
             const auto* operands = take<hw::atomic_segment>();
             if (operands == nullptr) [[unlikely]] {
-                return malformed;
+                return reject_as_short<Spans>();
             }
             read.swap_or_add = operands->swap_or_add.load();
             read.compare = operands->compare.load();
@@ -128,21 +163,25 @@ private:
     }
 
     template <typename Spans>
-    [[nodiscard, gnu::always_inline]] outcome read_destination(Spans& local) {
+    [[nodiscard, gnu::always_inline]] outcome read_destination(const request& read, Spans& local) {
         // The QPN and the Q_Key lie at the same offsets on both chips.
         const auto* segment = take<hw::arbel_datagram_segment>();
         if (segment == nullptr) [[unlikely]] {
-            return malformed;
+            return reject_as_short<Spans>();
         }
         const hw::address_vector* vector = &segment->vector;
         hw::address_vector fetched; // NOLINT(cppcoreguidelines-pro-type-member-init)
         if (_from.chip == hw::chip::tavor) {
             vector = &fetched;
-            if (const outcome result = fetch_vector(
-                    _dev, _from.keys, *reinterpret_cast<const hw::tavor_datagram_segment*>(segment),
-                    fetched);
+            const auto& tavors = *reinterpret_cast<const hw::tavor_datagram_segment*>(segment);
+            if (const outcome result = fetch_vector(_dev, _from.keys, tavors, fetched);
                 result != outcome::done) [[unlikely]] {
-                return result;
+                return result == outcome::busy
+                           ? result
+                           : reject_key<Spans>(key_use::address_vector, read,
+                                               memory::right::local_read,
+                                               {hw::memory_key{tavors.vector_lkey.load()},
+                                                tavors.vector_address.load(), sizeof(fetched)});
             }
         }
         const datagram_words words = words_of(*vector, *segment);
@@ -151,7 +190,12 @@ private:
             _way.datagram = words;
             if (const outcome result = address_datagram(_host, _qp, *vector, _way);
                 result != outcome::done) {
-                return result;
+                const std::uint32_t port_pd = words.port_pd.value();
+                return reject<Spans>(
+                    result,
+                    "the address handle is for port {} and PD {}, but the QP has port {} and PD {}",
+                    hw::address_vector::port.of(port_pd), hw::address_vector::pd.of(port_pd),
+                    hw::qp_path::port.of(_qp.context.primary.port_pkey.load()), _from.keys.pd);
             }
             if (_way.headers.has_grh) {
                 if constexpr (Spans::is_single) {
@@ -171,9 +215,11 @@ private:
     [[nodiscard, gnu::always_inline]] outcome add_inline(const hw::data_segment& segment,
                                                          std::uint32_t length, bool is_written,
                                                          Spans& local) {
-        if (is_written || take<hw::next_segment>(further_inline_units(length)) == nullptr)
-            [[unlikely]] {
-            return malformed;
+        if (is_written) [[unlikely]] {
+            return reject<Spans>(malformed, "a read or an atomic cannot have inline data");
+        }
+        if (take<hw::next_segment>(further_inline_units(length)) == nullptr) [[unlikely]] {
+            return reject_as_short<Spans>();
         }
         if (length != 0) {
             local.append() = memory::span::of(&segment.lkey, length);
@@ -182,16 +228,19 @@ private:
     }
 
     template <typename Spans>
-    [[nodiscard, gnu::always_inline]] outcome add_keyed(const hw::data_segment& segment,
-                                                        std::uint32_t length, bool is_written,
-                                                        Spans& local) {
+    [[nodiscard, gnu::always_inline]] outcome
+    add_keyed(const request& read, const hw::data_segment& segment, std::uint32_t length,
+              bool is_written, Spans& local) {
         memory::span& part = local.append();
-        const access result = check_region(
-            _dev, _from.keys, {hw::memory_key{segment.lkey.load()}, segment.address.load(), length},
-            is_written ? memory::right::local_write : memory::right::local_read, local.last_pin(),
-            part);
-        return result == access::granted ? outcome::done
-                                         : refusal(result, hw::syndrome::local_protection);
+        const keyed_range wanted{hw::memory_key{segment.lkey.load()}, segment.address.load(),
+                                 length};
+        const auto needed = is_written ? memory::right::local_write : memory::right::local_read;
+        const access result =
+            check_region(_dev, _from.keys, wanted, needed, local.last_pin(), part);
+        if (result == access::denied) [[unlikely]] {
+            return reject_key<Spans>(key_use::local_buffer, read, needed, wanted);
+        }
+        return result == access::granted ? outcome::done : outcome::busy;
     }
 
     template <typename Spans>
@@ -200,7 +249,7 @@ private:
         std::uint64_t total = 0;
         while (_at < _end) {
             if (local.is_full()) [[unlikely]] {
-                return malformed;
+                return reject<Spans>(malformed, "a WQE is malformed: it has too many segments");
             }
             const auto* segment = reinterpret_cast<const hw::data_segment*>(_at++);
             const std::uint32_t byte_count = segment->byte_count.load();
@@ -209,10 +258,13 @@ private:
                                                    : segment_bytes(byte_count);
             total += length;
             if (total > _from.longest_message) [[unlikely]] {
-                return failure(hw::syndrome::local_length);
+                return reject<Spans>(
+                    failure(hw::syndrome::local_length),
+                    "{} of {} exceeds the {} that a message on this {} QP may have", read.opcode,
+                    fact::bytes(total), fact::bytes(_from.longest_message), _from.service);
             }
             const outcome result = is_inline ? add_inline(*segment, length, is_written, local)
-                                             : add_keyed(*segment, length, is_written, local);
+                                             : add_keyed(read, *segment, length, is_written, local);
             if (result != outcome::done) [[unlikely]] {
                 return result;
             }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "hca/receive_queue.h"
-#include "hca/request.h"
+#include "hca/refusals.h"
 #include "hca/ring.h"
 
 namespace uhca::hca {
@@ -73,7 +73,8 @@ namespace uhca::hca {
 
 // One admitted request, at a QP whose responder the caller holds. It has either its whole effect,
 // or none that repeating it would repeat; `progress` remembers the exception. A failure is the
-// syndrome that a reliable requester reports.
+// syndrome that a reliable requester reports. The code for single spans leaves each failure to the
+// general code, which says why.
 template <typename Spans>
 class response {
 public:
@@ -83,14 +84,15 @@ public:
     [[nodiscard, gnu::always_inline]] outcome give(send_progress& progress) {
         qp& pair = *_to.pair;
         if (!is_in_step(_way, _request.psn)) [[unlikely]] {
-            return outcome::silence;
+            return Spans::is_single ? outcome::not_single
+                                    : ignore_out_of_step(_dev, _way, _request);
         }
         if (is_first_contact(_way)) [[unlikely]] {
             raise(_dev, *_to.on, pair, qp_event::established);
             pair.established = true;
         }
         if (_request.length > _way.longest_accepted) [[unlikely]] {
-            return refuse(_dev, _way, qp_event::invalid_request);
+            return Spans::is_single ? outcome::not_single : refuse_length(_dev, _way, _request);
         }
         if (_request.is_send()) {
             return accept_send();
@@ -116,7 +118,7 @@ private:
         if constexpr (Spans::is_single) {
             return outcome::not_single;
         }
-        if (!receive.fail(static_cast<hw::syndrome>(why))) {
+        if (!receive.fail(why, _way, _request.opcode, _request.length)) {
             return outcome::busy;
         }
         _dev.notify(*_to.on, *_to.pair);
@@ -180,9 +182,7 @@ private:
             }
         }
         if (const outcome result = place(buffer); result != outcome::done) [[unlikely]] {
-            return result == outcome::buffer_gone
-                       ? fail_receive(receive, failure(hw::syndrome::local_protection))
-                       : result;
+            return result == outcome::buffer_gone ? fail_receive(receive, result) : result;
         }
         return report(receive, bytes);
     }
@@ -225,7 +225,8 @@ private:
                     _request.remote_address % sizeof(std::uint64_t) == 0;
         }
         if (!valid) [[unlikely]] {
-            return refuse(_dev, _way, qp_event::invalid_request);
+            return Spans::is_single ? outcome::not_single
+                                    : refuse_operation(_dev, _way, _request, needed);
         }
         if (!Spans::is_single && _request.length == 0) {
             return nothing_is_overtaken(std::span<const memory::span>{}) ? outcome::done
@@ -239,8 +240,11 @@ private:
             check_rkey(_dev, _to.keys, {_request.rkey, _request.remote_address, _request.length},
                        needed, window.last_pin(), target.last_pin(), found);
         if (granted != access::granted) [[unlikely]] {
-            return granted == access::busy ? outcome::busy
-                                           : refuse(_dev, _way, qp_event::access_error);
+            if (granted == access::busy) {
+                return outcome::busy;
+            }
+            return Spans::is_single ? outcome::not_single
+                                    : refuse_key(_dev, _way, _request, needed);
         }
         if (!nothing_is_overtaken(target.all())) [[unlikely]] {
             return outcome::busy;

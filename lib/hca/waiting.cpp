@@ -1,5 +1,6 @@
 #include "hca/waiting.h"
 
+#include "hca/incidents.h"
 #include "hca/receive_queue.h"
 
 namespace uhca::hca {
@@ -15,6 +16,8 @@ constexpr auto longest_head_start = 50ms;
 constexpr auto grace = 5us;
 constexpr auto pause = 1500ns;
 constexpr auto longest_period = 16 * tick;
+// With endless retries, a receive that is missing for this long is worth a word.
+constexpr auto long_wait = 100ms;
 
 } // namespace
 
@@ -24,12 +27,17 @@ void waiting_head::take_up() {
     }
     const qp_state state = _qp.state();
     if (state == qp_state::error || state == qp_state::sqe) {
+        say_why(_dev, fate::flushed, only(_host, _qp),
+                "{} completes with {}, because the QP is in {}", _sq.head.opcode, syndrome::flushed,
+                state);
         finish({failure(syndrome::flushed), 0});
         return;
     }
     const bool may_run =
         state == qp_state::rts || (state == qp_state::draining && _progress.started);
     if (!may_run) {
+        say_why(_dev, fate::waiting, only(_host, _qp), "{} waits for RTS: its own QP is in {}",
+                _sq.head.opcode, state);
         _progress.wait = send_wait::none; // until a command changes the state
         return;
     }
@@ -38,6 +46,9 @@ void waiting_head::take_up() {
     }
     _progress.wait = send_wait::none;
     if (_progress.retries > qp_context::retries.of(_qp.context.requester.load())) {
+        say_why(_dev, fate::failed, only(_host, _qp),
+                "{} got no answer in time, and retry_cnt allows no attempt after number {}",
+                _sq.head.opcode, _progress.retries);
         finish({failure(syndrome::retries_exhausted), 0});
     } else {
         _wants_attempt = true;
@@ -84,6 +95,9 @@ void waiting_head::finish(attempt made) {
     _progress.byte_count = made.length;
     if (_progress.result != syndrome::none && _progress.result != syndrome::flushed) {
         set_state(_qp, _qp.service() == hw::transport::rc ? qp_state::error : qp_state::sqe);
+        say_why(_dev, fate::reported, only(_host, _qp),
+                "{} completes with {}, and the QP enters {}", _sq.head.opcode, _progress.result,
+                _qp.state());
     }
 }
 
@@ -91,7 +105,9 @@ void waiting_head::miss_receive() {
     // A receiver that is just behind is slowed by each look at its queue. Left alone for a moment,
     // it posts a batch.
     if (!std::exchange(_progress.has_paused, true)) {
-        for (const clock::time_point end = clock::now() + pause; clock::now() < end;) {
+        const clock::time_point now = clock::now();
+        _sq.deadline = now + long_wait;
+        while (clock::now() < now + pause) {
             os::spin_hint();
         }
         _wants_attempt = true;
@@ -104,10 +120,17 @@ void waiting_head::miss_receive() {
         ib::rnr_delay(qp_context::rnr_timer.of(_way.to.pair->context.next_receive.load()));
     _progress.retries = 0;
     if (is_reliable && limit == ib::endless_rnr_retries) {
+        if (clock::now() > _sq.deadline) {
+            _sq.deadline = clock::time_point::max();
+            say_why(_dev, fate::waiting, between(_way),
+                    "no receive is posted for {}, which with rnr_retry 7 waits for one for ever",
+                    _sq.head.opcode);
+        }
         wait_eagerly(std::clamp(delay, tick, longest_period));
     } else if (is_within_head_start()) {
         return;
     } else if (!is_reliable) {
+        say_why(_dev, fate::dropped, between(_way), "no receive is posted for {}", _sq.head.opcode);
         // The next attempt drops it, or passes on to the next member of its group.
         const bool is_multicast = ib::is_multicast(_way.headers.dlid);
         _progress.multicast_position += is_multicast ? 1 : 0;
@@ -116,6 +139,9 @@ void waiting_head::miss_receive() {
     } else if (_progress.rnr_retries++ < limit) {
         wait_for(delay);
     } else {
+        say_why(_dev, fate::refused, between(_way),
+                "no receive is posted for {}, and rnr_retry allows no attempt after number {}",
+                _sq.head.opcode, limit + 1);
         finish({failure(syndrome::rnr_retries_exhausted), 0});
     }
 }
@@ -141,6 +167,9 @@ void waiting_head::miss_answer() {
         ++_progress.retries;
         wait_for(ib::ack_timeout(code));
     } else {
+        say_why(_dev, fate::waiting, only(_host, _qp),
+                "{} got no answer, and with a timeout of 0 waits for one for ever",
+                _sq.head.opcode);
         _progress.wait = send_wait::forever;
     }
 }

@@ -1,6 +1,7 @@
 // Reading completions and asking for events. One decoder serves ibv_poll_cq, the extended poll and
 // uhcadv_poll_cq.
 #include "completion_queue.h"
+#include "hw/statuses.h"
 #include "queue_pair.h"
 #include "shared_receive_queue.h"
 
@@ -9,36 +10,6 @@ namespace uhca::provider {
 namespace {
 
 using hw::cqe;
-
-ibv_wc_status status_for(hw::syndrome error) {
-    using enum hw::syndrome;
-    constexpr std::array<std::pair<hw::syndrome, ibv_wc_status>, 18> statuses{{
-        {flushed, IBV_WC_WR_FLUSH_ERR},
-        {local_length, IBV_WC_LOC_LEN_ERR},
-        {local_qp_operation, IBV_WC_LOC_QP_OP_ERR},
-        {local_ee_operation, IBV_WC_LOC_EEC_OP_ERR},
-        {local_protection, IBV_WC_LOC_PROT_ERR},
-        {window_bind, IBV_WC_MW_BIND_ERR},
-        {bad_response, IBV_WC_BAD_RESP_ERR},
-        {local_access, IBV_WC_LOC_ACCESS_ERR},
-        {remote_invalid_request, IBV_WC_REM_INV_REQ_ERR},
-        {remote_access, IBV_WC_REM_ACCESS_ERR},
-        {remote_operation, IBV_WC_REM_OP_ERR},
-        {retries_exhausted, IBV_WC_RETRY_EXC_ERR},
-        {rnr_retries_exhausted, IBV_WC_RNR_RETRY_EXC_ERR},
-        {local_rdd_violation, IBV_WC_LOC_RDD_VIOL_ERR},
-        {remote_invalid_rd_request, IBV_WC_REM_INV_RD_REQ_ERR},
-        {remote_aborted, IBV_WC_REM_ABORT_ERR},
-        {invalid_ee_number, IBV_WC_INV_EECN_ERR},
-        {invalid_ee_state, IBV_WC_INV_EEC_STATE_ERR},
-    }};
-    for (const auto& [syndrome, status] : statuses) {
-        if (syndrome == error) {
-            return status;
-        }
-    }
-    return IBV_WC_GENERAL_ERR;
-}
 
 void describe_send(const cqe& entry, ibv_wc& completion) {
     switch (hw::opcode{entry.opcode}) {
@@ -127,7 +98,7 @@ template <hw::chip Chip>
 [[gnu::noinline]] bool describe_error(cqe& entry, queue_pair& qp, ibv_wc& completion) {
     const bool send = is_send(entry);
     const std::uint32_t wqe_address = entry.wqe.value();
-    completion.status = status_for(cqe::error.of(entry.immediate.value()));
+    completion.status = hw::status_of(cqe::error.of(entry.immediate.value())).status;
     completion.vendor_err = cqe::vendor_error.of(entry.immediate.value());
     completion.opcode = send ? IBV_WC_SEND : IBV_WC_RECV;
 

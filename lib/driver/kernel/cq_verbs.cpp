@@ -1,9 +1,11 @@
 #include "driver/kernel/verbs.h"
+#include "driver/kernel/wording.h"
 #include "hca/completion.h"
 #include "hca/qp_errors.h"
 #include "hca/ring.h"
 #include "hca/waiting.h"
 
+#include <fmt/core.h>
 #include <rdma/mthca-abi.h>
 
 namespace uhca::driver {
@@ -169,6 +171,15 @@ void give_ring(kernel& core, cq_object& cq) {
     cq.queue.ring.publish(id);
 }
 
+void report_overrun(kernel& core, cq_object& cq, std::string_view cause) {
+    if (!std::exchange(cq.overrun_reported, true)) {
+        core.log.record("failed", cq.owner.host.name,
+                        fmt::format("CQ {:#x} ({}) has overrun: {}", cq.number,
+                                    name_of(cq.owner.process), cause));
+        report(cq, IBV_EVENT_CQ_ERR);
+    }
+}
+
 hca::next_visit attend(kernel& core, cq_object& cq) {
     while (cq.fired_seen != cq.queue.trigger.observe().fired) {
         ++cq.fired_seen;
@@ -178,13 +189,16 @@ hca::next_visit attend(kernel& core, cq_object& cq) {
         }
     }
     if (cq.queue.overrun.get()) {
-        if (!std::exchange(cq.overrun_reported, true)) {
-            report(cq, IBV_EVENT_CQ_ERR);
-        }
+        report_overrun(core, cq,
+                       fmt::format("a completion came while all its {} entries were unread",
+                                   cq.queue.last_entry));
         for (auto& [number, qp] : cq.owner.qps) {
             const hw::qp_state state = qp.pair.state();
             if ((qp.send_cq == &cq || qp.receive_cq == &cq) && state != hw::qp_state::reset &&
                 state != hw::qp_state::error) {
+                hca::say_why(core.engine, hca::fate::failed, hca::only(cq.owner.host.hca, qp.pair),
+                             "the QP enters ERR, because its CQ {} has overrun",
+                             hca::fact::hex(cq.number));
                 hca::raise(core.engine, cq.owner.host.hca, qp.pair, hca::qp_event::fatal);
             }
         }

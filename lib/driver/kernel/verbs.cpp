@@ -1,5 +1,7 @@
 #include "driver/kernel/verbs.h"
 
+#include "driver/kernel/fatal_error.h"
+
 namespace uhca::driver {
 namespace {
 
@@ -48,7 +50,7 @@ void destroy_all(Objects& objects, Destroy destroy_one) {
 
 void execute(verbs_call& call) {
     const std::uint32_t command = call.found_by_caller.number;
-    require(!call.opened.closing, EIO);
+    require(!call.opened.closing && !is_refused_after_fatal_error(call.opened, command), EIO);
     // GET_CONTEXT comes first, and once.
     require((call.opened.events == nullptr) == (command == IB_USER_VERBS_CMD_GET_CONTEXT));
     handler_of(command)(call);

@@ -62,6 +62,7 @@ void create_cq(verbs_call& call);
 void resize_cq(verbs_call& call);
 void destroy_cq(verbs_call& call);
 void destroy(kernel& core, cq_object& cq);
+void report_overrun(kernel& core, cq_object& cq, std::string_view cause);
 void give_ring(kernel& core, cq_object& cq);
 [[nodiscard]] hca::next_visit attend(kernel& core, cq_object& cq);
 

@@ -1,0 +1,53 @@
+#include "hca/refusals.h"
+
+#include "hca/responder.h"
+
+namespace uhca::hca {
+
+[[gnu::noinline]] outcome ignore_out_of_step(device& dev, const route& way,
+                                             const request& incoming) {
+    const qp& pair = *way.to.pair;
+    if (pair.state() == hw::qp_state::error) {
+        say_why(dev, fate::dropped, between(way), "the peer QP is in ERR");
+    } else {
+        say_why(dev, fate::dropped, between(way),
+                "{} has PSN {}, but the peer expects {}: sq_psn must equal the peer's rq_psn",
+                incoming.opcode, fact::hex(incoming.psn), fact::hex(pair.expected_psn));
+    }
+    return outcome::silence;
+}
+
+[[gnu::noinline]] outcome refuse_length(device& dev, const route& way, const request& incoming) {
+    say_why(dev, rejection(way.headers.service), between(way),
+            "{} of {} is cut at a path MTU of {}, but the peer's is {}", incoming.opcode,
+            fact::bytes(incoming.length), ib::mtu_bytes(way.headers.mtu),
+            ib::mtu_bytes(hw::qp_context::mtu.of(way.to.pair->context.sizes.load())));
+    return refuse(dev, way, qp_event::invalid_request);
+}
+
+[[gnu::noinline]] outcome refuse_operation(device& dev, const route& way, const request& incoming,
+                                           memory::right needed) {
+    const fate result = rejection(way.headers.service);
+    if (incoming.is_atomic() && incoming.remote_address % sizeof(std::uint64_t) != 0) {
+        say_why(dev, result, between(way), "{} at {} is not aligned to 8 bytes", incoming.opcode,
+                fact::hex(incoming.remote_address));
+    } else if (needed == memory::right::remote_write) {
+        say_why(dev, result, between(way), "{} needs {} in the peer's qp_access_flags",
+                incoming.opcode, needed);
+    } else {
+        say_why(dev, result, between(way),
+                "{} needs {} in the peer's qp_access_flags, and its max_dest_rd_atomic above 0",
+                incoming.opcode, needed);
+    }
+    return refuse(dev, way, qp_event::invalid_request);
+}
+
+[[gnu::noinline]] outcome refuse_key(device& dev, const route& way, const request& incoming,
+                                     memory::right needed) {
+    explain_denial(dev, rejection(way.headers.service), between(way), way.to.keys,
+                   {key_use::remote, incoming.opcode, needed, incoming.rkey,
+                    incoming.remote_address, incoming.length});
+    return refuse(dev, way, qp_event::access_error);
+}
+
+} // namespace uhca::hca

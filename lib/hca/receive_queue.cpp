@@ -60,6 +60,14 @@ bool take_bearings(device& dev, host& on, qp& pair, responder_bearings& found) {
     return complete_in_error(status);
 }
 
+receive_queue next_receive::take_out() const {
+    receive_queue& queue = *_at.queue;
+    queue.head = following();
+    ++queue.consumed;
+    check_limit(_dev, *_at.on, *_at.shared);
+    return {.known_posted = 1, .head = _offset, .shape = queue.shape, .end = queue.end};
+}
+
 bool next_receive::flush() const {
     say_why(_dev, fate::flushed, only(*_at.on, *_at.pair),
             "a receive completes with {}, because the QP is in ERR", hw::syndrome::flushed);

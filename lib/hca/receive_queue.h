@@ -102,9 +102,7 @@ public:
     [[gnu::always_inline]] void complete(cq_writer& writer, receive_step step) const {
         const receive_queue& queue = *_at.queue;
         const std::uint32_t stride = queue.shape.stride;
-        const std::uint32_t next =
-            _at.shared != nullptr ? wqe().link_address.load() & ~(stride - 1) : _offset + stride;
-        step.head = next < queue.end ? next : 0;
+        step.head = following();
         step.consumed = static_cast<std::uint16_t>(queue.consumed + 1);
         writer.commit_receive(_at, step);
 
@@ -121,6 +119,10 @@ public:
         }
     }
 
+    // Takes the receive out of its SRQ without reporting it, as a queue that holds only this one.
+    // Only the daemon may: nobody could finish it for a member that died.
+    [[nodiscard]] receive_queue take_out() const;
+
     // Both consume the receive with an error, and say why. False if its CQ is in other hands.
     // `why` is what scatter() returned, or outcome::buffer_gone; `length` is the message's so far.
     [[nodiscard]] bool fail(outcome why, const route& way, hw::opcode operation,
@@ -131,6 +133,13 @@ private:
     [[nodiscard]] static outcome look_for_more(device& dev, const responder_bearings& at);
     [[nodiscard]] bool complete_in_error(hw::syndrome why) const;
     [[nodiscard]] std::uint64_t room() const;
+    [[nodiscard, gnu::always_inline]] std::uint32_t following() const {
+        const receive_queue& queue = *_at.queue;
+        const std::uint32_t stride = queue.shape.stride;
+        const std::uint32_t next =
+            _at.shared != nullptr ? wqe().link_address.load() & ~(stride - 1) : _offset + stride;
+        return next < queue.end ? next : 0;
+    }
     [[nodiscard]] const hw::next_segment& wqe() const {
         return *reinterpret_cast<const hw::next_segment*>(_at.wqes + _offset);
     }

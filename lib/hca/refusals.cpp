@@ -46,7 +46,7 @@ namespace uhca::hca {
                                      memory::right needed) {
     explain_denial(dev, rejection(way.headers.service), between(way), way.to.keys,
                    {key_use::remote, incoming.opcode, needed, incoming.rkey,
-                    incoming.remote_address, incoming.length});
+                    incoming.remote_address, incoming.length + incoming.bytes_after});
     return refuse(dev, way, qp_event::access_error);
 }
 

@@ -17,6 +17,10 @@ struct request {
     std::uint64_t remote_address;
     std::uint64_t swap_or_add;
     std::uint64_t compare;
+    // The packet path hands a message over in pieces, each as a request.
+    std::uint32_t bytes_before;
+    std::uint32_t bytes_after; // of a read or a write, which the key must cover too
+    bool continues;
 
     [[nodiscard]] bool is_send() const {
         return opcode == hw::opcode::send || opcode == hw::opcode::send_immediate;

@@ -43,7 +43,7 @@ namespace uhca::hca {
                                                     std::uint32_t packets, std::uint32_t bytes,
                                                     std::optional<std::uint32_t> ring_tail = {}) {
     using hw::last_packet;
-    const bool only = packets == 1;
+    const bool only = packets == 1 && incoming.bytes_before == 0;
     last_packet kind = only ? last_packet::send_only : last_packet::send_last;
     if (incoming.opcode == hw::opcode::send_immediate) {
         kind = only ? last_packet::send_only_immediate : last_packet::send_last_immediate;
@@ -107,6 +107,9 @@ public:
         return result;
     }
 
+    // For more of a read that give() has accepted.
+    [[nodiscard]] outcome read_on() const { return access_memory(); }
+
 private:
     using copy_result = memory::copy_result;
     using remote_spans = memory::span_list<memory::pin_use::responder, Spans::is_single>;
@@ -118,7 +121,7 @@ private:
         if constexpr (Spans::is_single) {
             return outcome::not_single;
         }
-        if (!receive.fail(why, _way, _request.opcode, _request.length)) {
+        if (!receive.fail(why, _way, _request.opcode, _request.bytes_before + _request.length)) {
             return outcome::busy;
         }
         _dev.notify(*_to.on, *_to.pair);
@@ -154,8 +157,9 @@ private:
         }
         const std::uint32_t header =
             _way.headers.service == hw::transport::ud ? sizeof(ib::global_route_header) : 0;
-        const std::uint32_t bytes = header + _request.length;
-        const std::uint32_t skip = !Spans::is_single && _way.headers.has_grh ? 0 : header;
+        const std::uint32_t bytes = header + _request.bytes_before + _request.length;
+        const std::uint32_t skip =
+            (!Spans::is_single && _way.headers.has_grh ? 0 : header) + _request.bytes_before;
         remote_spans buffer;
         if (const outcome result = receive.scatter(skip, bytes - skip, buffer);
             result != outcome::done) [[unlikely]] {
@@ -166,7 +170,7 @@ private:
         const auto to = buffer.all();
         // Behind deferred messages it is deferred too, or it would have to place them first.
         const bool may_defer =
-            to.size() == 1 && bytes <= payload_ring::longest_payload &&
+            to.size() == 1 && !_request.continues && bytes <= payload_ring::longest_payload &&
             (to[0].direct == nullptr ||
              (_to.rings->in_use.get() != 0 && has_deferred(_dev, *_to.completions.queue)));
         if (may_defer) {
@@ -183,6 +187,10 @@ private:
         }
         if (const outcome result = place(buffer); result != outcome::done) [[unlikely]] {
             return result == outcome::buffer_gone ? fail_receive(receive, result) : result;
+        }
+        if (_request.continues) {
+            _to.pair->expected_psn = _request.next_psn(_way);
+            return outcome::done;
         }
         return report(receive, bytes);
     }
@@ -207,7 +215,7 @@ private:
             result != outcome::done) [[unlikely]] {
             return result;
         }
-        const outcome result = report(receive, _request.length);
+        const outcome result = report(receive, _request.bytes_before + _request.length);
         progress.placed = result != outcome::done;
         return result;
     }
@@ -236,9 +244,10 @@ private:
         const memory::span_list<memory::pin_use::window, true> window;
         memory::span_list<memory::pin_use::responder, true> target;
         memory::span& found = target.append();
-        const access granted =
-            check_rkey(_dev, _to.keys, {_request.rkey, _request.remote_address, _request.length},
-                       needed, window.last_pin(), target.last_pin(), found);
+        const access granted = check_rkey(
+            _dev, _to.keys,
+            {_request.rkey, _request.remote_address, _request.length + _request.bytes_after},
+            needed, window.last_pin(), target.last_pin(), found);
         if (granted != access::granted) [[unlikely]] {
             if (granted == access::busy) {
                 return outcome::busy;
@@ -246,6 +255,7 @@ private:
             return Spans::is_single ? outcome::not_single
                                     : refuse_key(_dev, _way, _request, needed);
         }
+        found.length = _request.length;
         if (!nothing_is_overtaken(target.all())) [[unlikely]] {
             return outcome::busy;
         }

@@ -11,7 +11,6 @@ using hw::qp_context;
 using hw::qp_state;
 using hw::syndrome;
 
-constexpr auto longest_head_start = 50ms;
 // A wait this short is spent spinning: leaving it to a later poll or timer costs more.
 constexpr auto grace = 5us;
 constexpr auto pause = 1500ns;

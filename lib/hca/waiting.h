@@ -17,6 +17,8 @@ inline constexpr std::chrono::microseconds tick{1000};
     return std::chrono::microseconds{3} + std::chrono::nanoseconds{bytes};
 }
 
+inline constexpr std::chrono::milliseconds longest_head_start{50};
+
 // The WQE at the head of an SQ, which the caller holds.
 class waiting_head {
 public:

@@ -35,16 +35,21 @@ def cells(row: Row, result: Result | None) -> list[str]:
             target, verdict]
 
 
+def markdown(lines: list[list[str]]) -> str:
+    """The first line is the heading. Columns are padded, so that a terminal shows it well too."""
+    widths = [max(map(len, column)) for column in zip(*lines)]
+    ruled = [lines[0], ["-" * width for width in widths], *lines[1:]]
+    return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in ruled)
+
+
 def table(rows: list[Row], rounds: list[Round]) -> str:
-    """Rows with a target come first. Columns are padded, so that a terminal shows it well too."""
+    """Rows with a target come first."""
     def place(row: Row) -> tuple[bool, str, str, int]:
         return row.target is None, row.ours.unit.name, row.name.rpartition("-")[0], row.ours.size
 
     lines = [["Row", "uhca", "Figure", "Against", "Figure", "Ratio (range)", "Target", "Result"]]
     lines += [cells(row, judge(row, rounds)) for row in sorted(rows, key=place)]
-    widths = [max(map(len, column)) for column in zip(*lines)]
-    lines.insert(1, ["-" * width for width in widths])
-    return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
+    return markdown(lines)
 
 
 def conditions(bed: Testbed, rounds: int) -> str:

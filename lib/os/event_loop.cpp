@@ -58,6 +58,10 @@ event_loop::wait event_loop::after(std::chrono::nanoseconds delay, action act) {
     return timer;
 }
 
+asio::io_context& event_loop::io() {
+    return _context->io;
+}
+
 void event_loop::run() {
     _context->signals.async_wait([this](std::error_code, int) { stop(); });
     _context->io.run();

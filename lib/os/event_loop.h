@@ -5,6 +5,10 @@
 #include <functional>
 #include <memory>
 
+namespace asio {
+class io_context;
+}
+
 namespace uhca::os {
 
 class event_loop {
@@ -22,6 +26,9 @@ public:
     // Makes `fd` non-blocking. Drop the wait before closing it.
     [[nodiscard]] wait watch(int fd, action act);
     [[nodiscard]] wait after(std::chrono::nanoseconds delay, action act);
+
+    // For sockets that Asio itself handles.
+    [[nodiscard]] asio::io_context& io();
 
     // Until stop(), SIGTERM, SIGINT or SIGHUP.
     void run();

@@ -11,10 +11,6 @@
 #include <functional>
 #include <memory>
 
-namespace uhca::os {
-class event_loop;
-}
-
 namespace uhca::subnet {
 
 class event_log;
@@ -36,7 +32,7 @@ public:
     using member_handler = std::function<void(int error, const ib::sa::member_record& group)>;
 
     // It must outlive its tickets.
-    sa_client(os::event_loop& loop, network& subnet, mad_layer& mads, event_log& log);
+    sa_client(network& subnet, mad_layer& mads, event_log& log);
     sa_client(const sa_client&) = delete;
     sa_client& operator=(const sa_client&) = delete;
     ~sa_client();
@@ -59,9 +55,6 @@ public:
     // that `wanted` has, such as a Q_Key, stand.
     [[nodiscard]] ticket join_like_broadcast(port& member, std::uint16_t pkey, member_query wanted,
                                              member_handler on_outcome);
-
-    // The port has become active, has another manager or LID, or was told to register again.
-    void rejoin(port& member);
 
     class state;
 

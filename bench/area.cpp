@@ -51,7 +51,7 @@ storage allocate(memory_source source, std::uint64_t& bytes) {
     }
     if (source == memory_source::heap) {
         const storage block = owning(std::malloc(bytes + 1));
-        return {block, block.get() + 1};
+        return {block, block.get() + 1}; // NOLINT(performance-no-automatic-move): used twice
     }
     bytes = os::page_ceiling(bytes);
     return owning(std::aligned_alloc(os::page_size(), bytes));

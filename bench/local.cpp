@@ -79,7 +79,7 @@ public:
             throw std::runtime_error(
                 fmt::format("the server was ended by a signal: {}", strsignal(WTERMSIG(status))));
         }
-        if (status != 0 && !(to_blame && WEXITSTATUS(status) == abandoned_status)) {
+        if (status != 0 && (!to_blame || WEXITSTATUS(status) != abandoned_status)) {
             throw std::runtime_error("the server failed: " + complaint);
         }
     }

@@ -54,6 +54,15 @@ if ! "$root/scripts/unprivileged.sh" test -r "$root/CMakeLists.txt"; then
     root=$scratch/source
 fi
 
+if $full; then
+    command -v micromamba >/dev/null ||
+        die "--full needs micromamba, to fetch conda-forge's builds of rdma-core; install it first"
+    while read -r version; do
+        [[ -d $root/build-releases/$version/lib ]] ||
+            micromamba create -qy -p "$root/build-releases/$version" -c conda-forge "rdma-core=$version"
+    done <"$root/tests/releases/releases.txt"
+fi
+
 # A daemon has no standard error and nobody sees its status, so sanitizers report into files.
 reports=$scratch/reports
 mkdir -m 1777 "$reports"

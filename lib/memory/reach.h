@@ -49,7 +49,7 @@ public:
         const region& entry = *part.source;
         const os::range whole{entry.address.get(), entry.address.get() + entry.length.get()};
         const os::range mapped{entry.mapped_begin.get(), entry.mapped_end.get()};
-        if (is_at_hand(entry) || mapped.size() == 0) {
+        if (is_at_hand(entry) || mapped.empty()) {
             return whole;
         }
         return part.direct != nullptr

@@ -10,3 +10,10 @@ set_target_properties(uhca_provider PROPERTIES
   OUTPUT_NAME uhca-rdmav34
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 uhca_self_contained(uhca_provider)
+
+# Later releases of libibverbs look for the same file under other names.
+foreach(suffix 57 59 64 65)
+  file(MAKE_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+  file(CREATE_LINK libuhca-rdmav34.so ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libuhca-rdmav${suffix}.so
+       SYMBOLIC)
+endforeach()

@@ -36,8 +36,8 @@ completion_queue::completion_queue(device_context& opened, protection_domain& me
                 .arm_db_index = arm_record.index(),
                 .set_db_index = consumer_record.index()}};
     abi::response<ib_uverbs_ex_create_cq_resp, mthca_create_cq_resp> response{};
-    check(abi::ibv_cmd_create_cq_ex(&device.verbs, &attributes, this, &command, sizeof command,
-                                    &response, sizeof response, 0));
+    check(abi::create_cq(&device.verbs, attributes, this, &command, sizeof command, &response,
+                         sizeof response));
     number = response.driver.cqn;
     consumer_record.assign(number);
     arm_record.assign(number);

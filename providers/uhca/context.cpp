@@ -10,16 +10,6 @@ namespace uhca::provider {
 
 namespace {
 
-// What libibverbs allocates for us.
-struct opened_device {
-    verbs_context verbs;
-    device_context* state;
-
-    static opened_device* of(ibv_context* opened) {
-        return reinterpret_cast<opened_device*>(verbs_get_ctx(opened));
-    }
-};
-
 int query_device(ibv_context* opened, const ibv_query_device_ex_input* input,
                  ibv_device_attr_ex* attributes, std::size_t size) {
     ib_uverbs_ex_query_device_resp response{};
@@ -37,12 +27,10 @@ int query_device(ibv_context* opened, const ibv_query_device_ex_input* input,
 }
 
 void close_context(ibv_context* opened) {
-    opened_device* const device = opened_device::of(opened);
     status_of([&] {
-        delete device->state;
-        abi::verbs_uninit_context(&device->verbs);
+        delete static_cast<device_context*>(abi::provider_data(opened));
+        abi::destroy_context(opened);
     });
-    std::free(device);
 }
 
 abi::context_ops verbs_for(hw::chip mode) {
@@ -83,30 +71,27 @@ device_context::device_context(ibv_context& opened, hw::chip chip,
 device_context::~device_context() = default;
 
 device_context& device_context::of(ibv_context* opened) {
-    return *opened_device::of(opened)->state;
+    return *static_cast<device_context*>(abi::provider_data(opened));
 }
 
-verbs_context* open_context(ibv_device* device, int command_fd, hw::chip mode) {
-    auto* const opened = static_cast<opened_device*>(abi::_verbs_init_and_alloc_context(
-        device, command_fd, sizeof(opened_device), nullptr, RDMA_DRIVER_MTHCA));
+void* open_context(ibv_device* device, int command_fd, hw::chip mode) {
+    ibv_context* const opened = abi::make_context(device, command_fd, RDMA_DRIVER_MTHCA);
     if (opened == nullptr) {
         return nullptr;
     }
     const int error = status_of([&] {
         abi::command<ib_uverbs_get_context> command{};
         abi::response<ib_uverbs_get_context_resp, mthca_alloc_ucontext_resp> response{};
-        check(abi::ibv_cmd_get_context(&opened->verbs, &command, sizeof command, &response,
-                                       sizeof response));
-        opened->state = new device_context{opened->verbs.context, mode, response.driver};
+        check(abi::get_context(opened, &command, sizeof command, &response, sizeof response));
+        abi::provider_data(opened) = new device_context{*opened, mode, response.driver};
     });
     if (error != 0) {
-        close_context(&opened->verbs.context);
+        close_context(opened);
         errno = error;
         return nullptr;
     }
-    const abi::context_ops ops = verbs_for(mode);
-    abi::verbs_set_ops(&opened->verbs, &ops);
-    return &opened->verbs;
+    abi::set_ops(opened, verbs_for(mode));
+    return abi::whole_of(opened);
 }
 
 int query_port(ibv_context* opened, std::uint8_t port, ibv_port_attr* attributes) {

@@ -40,7 +40,7 @@ struct device_context {
 };
 
 // Takes over `command_fd`. Null and errno on failure.
-[[nodiscard]] verbs_context* open_context(ibv_device* device, int command_fd, hw::chip mode);
+[[nodiscard]] void* open_context(ibv_device* device, int command_fd, hw::chip mode);
 
 [[nodiscard]] int query_port(ibv_context* opened, std::uint8_t port, ibv_port_attr* attributes);
 

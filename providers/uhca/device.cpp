@@ -49,10 +49,10 @@ constexpr abi::device_ops driver{
     .uninit_device = [](abi::device* device) { delete static_cast<claimed_device*>(device); },
 };
 
-[[gnu::constructor]] void register_driver() {
+[[gnu::constructor]] void announce() {
     const int release = abi::library_release();
     if (release >= abi::oldest_release && release <= abi::newest_release) {
-        abi::verbs_register_driver_34(&driver);
+        abi::register_driver(driver);
     } else if (release == 0) {
         std::fputs("uhca: the provider is off, as it cannot tell libibverbs' release from its file "
                    "name; use a libibverbs.so.1 that links to its fully numbered file\n",

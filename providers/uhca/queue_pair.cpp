@@ -64,7 +64,7 @@ queue_pair::queue_pair(protection_domain& owner, const hw::qp_shape& shape,
                 .rq_db_index = rq_record.index()}};
     abi::response<ib_uverbs_ex_create_qp_resp> response{};
     check(abi::ibv_cmd_create_qp_ex2(owner.context, this, &attributes, &command, sizeof command,
-                                     &response, sizeof response));
+                                     &response, sizeof response, nullptr));
 
     // The driver knows the card's descriptor limit, so its grant counts, and not the shape's.
     sq.max_sges = attributes.cap.max_send_sge;
@@ -259,7 +259,7 @@ int destroy_qp(ibv_qp* qp) {
     });
 }
 
-template <auto Command>
+template <const auto& Command>
 int change_membership(ibv_qp* qp, const ibv_gid* group, std::uint16_t lid) {
     return status_of([&] {
         require(group != nullptr, EINVAL);

@@ -1,7 +1,7 @@
 // The part of libibverbs' private provider ABI that we use. Distributions do not ship its header.
 //
 // Source: libibverbs/driver.h and kern-abi.h of rdma-core, compared across every release from
-// oldest_release to newest_release. The file suffix "rdmav34" alone does not identify this layout.
+// oldest_release to newest_release. A provider's file suffix does not identify the layout.
 #pragma once
 
 #include <array>
@@ -9,11 +9,12 @@
 #include <cstdint>
 #include <infiniband/verbs.h>
 #include <rdma/ib_user_verbs.h>
+#include <type_traits>
 
 namespace uhca::provider::abi {
 
 inline constexpr int oldest_release = 36;
-inline constexpr int newest_release = 56;
+inline constexpr int newest_release = 65;
 
 // The rdma-core release of the libibverbs in this process, or 0 if its file name does not say.
 [[nodiscard]] int library_release();
@@ -50,8 +51,8 @@ struct device_ops {
     const match_entry* match_table;
     const device_ops** static_providers;
     bool (*match_device)(sysfs_device*);
-    verbs_context* (*alloc_context)(ibv_device*, int command_fd, void* private_data);
-    verbs_context* (*import_context)(ibv_device*, int command_fd);
+    void* (*alloc_context)(ibv_device*, int command_fd, void* private_data);
+    void* (*import_context)(ibv_device*, int command_fd);
     device* (*alloc_device)(sysfs_device*);
     void (*uninit_device)(device*);
 };
@@ -79,7 +80,7 @@ struct queue_pair : ibv_qp_ex {
     void mark_extended();
 };
 
-// A null slot keeps libibverbs' default, which answers EOPNOTSUPP.
+// As it was up to release 58. A null slot keeps libibverbs' default, which answers EOPNOTSUPP.
 struct context_ops {
     using unused = void (*)();
 
@@ -167,62 +168,75 @@ struct response {
     [[no_unique_address]] Driver driver;
 };
 
-// Every ibv_cmd_ function returns 0 or an errno value.
-extern "C" {
-#pragma GCC visibility push(default)
+// libibverbs gives its private functions a new symbol version with each change to any of them, so
+// they are looked up by name alone. Null if there is none.
+[[nodiscard]] void* find_function(const char* name) noexcept;
 
-void verbs_register_driver_34(const device_ops*);
-// Owns the descriptor from here on, even if it fails. The result is zeroed, and released by free.
-// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming): libibverbs' name
-void* _verbs_init_and_alloc_context(ibv_device*, int command_fd, std::size_t bytes,
-                                    verbs_context* offset, std::uint32_t driver_id);
-void verbs_uninit_context(verbs_context*);
-void verbs_set_ops(verbs_context*, const context_ops*);
+#define UHCA_PRIVATE(name, ...)                                                                    \
+    inline const auto name = reinterpret_cast<std::add_pointer_t<__VA_ARGS__>>(find_function(#name))
+#define UHCA_COMMAND void*, std::size_t
+#define UHCA_RESPONSE void*, std::size_t
 
-int ibv_dontfork_range(void* address, std::size_t length);
-int ibv_dofork_range(void* address, std::size_t length);
+// Every one of these returns 0 or an errno value.
+UHCA_PRIVATE(ibv_dontfork_range, int(void* address, std::size_t length));
+UHCA_PRIVATE(ibv_dofork_range, int(void* address, std::size_t length));
+UHCA_PRIVATE(ibv_cmd_query_device_any,
+             int(ibv_context*, const ibv_query_device_ex_input*, ibv_device_attr_ex*,
+                 std::size_t attr_size, ib_uverbs_ex_query_device_resp*,
+                 std::size_t* response_size));
+UHCA_PRIVATE(ibv_cmd_query_port,
+             int(ibv_context*, std::uint8_t port, ibv_port_attr*, UHCA_COMMAND));
+UHCA_PRIVATE(ibv_cmd_alloc_pd, int(ibv_context*, ibv_pd*, UHCA_COMMAND, UHCA_RESPONSE));
+UHCA_PRIVATE(ibv_cmd_dealloc_pd, int(ibv_pd*));
+UHCA_PRIVATE(ibv_cmd_reg_mr, int(ibv_pd*, void* address, std::size_t length, std::uint64_t iova,
+                                 int access, region*, UHCA_COMMAND, UHCA_RESPONSE));
+UHCA_PRIVATE(ibv_cmd_rereg_mr,
+             int(region*, std::uint32_t flags, void* address, std::size_t length,
+                 std::uint64_t iova, int access, ibv_pd*, UHCA_COMMAND, UHCA_RESPONSE));
+UHCA_PRIVATE(ibv_cmd_dereg_mr, int(region*));
+UHCA_PRIVATE(ibv_cmd_alloc_mw, int(ibv_pd*, ibv_mw_type, ibv_mw*, UHCA_COMMAND, UHCA_RESPONSE));
+UHCA_PRIVATE(ibv_cmd_dealloc_mw, int(ibv_mw*));
+UHCA_PRIVATE(ibv_cmd_resize_cq, int(ibv_cq*, int entries, UHCA_COMMAND, UHCA_RESPONSE));
+UHCA_PRIVATE(ibv_cmd_destroy_cq, int(ibv_cq*));
+UHCA_PRIVATE(ibv_cmd_create_srq,
+             int(ibv_pd*, ibv_srq*, ibv_srq_init_attr*, UHCA_COMMAND, UHCA_RESPONSE));
+UHCA_PRIVATE(ibv_cmd_modify_srq, int(ibv_srq*, ibv_srq_attr*, int mask, UHCA_COMMAND));
+UHCA_PRIVATE(ibv_cmd_query_srq, int(ibv_srq*, ibv_srq_attr*, UHCA_COMMAND));
+UHCA_PRIVATE(ibv_cmd_destroy_srq, int(ibv_srq*));
+// Before release 64 it has no last parameter, and ignores that argument.
+UHCA_PRIVATE(ibv_cmd_create_qp_ex2, int(ibv_context*, queue_pair*, ibv_qp_init_attr_ex*,
+                                        UHCA_COMMAND, UHCA_RESPONSE, void* ioctl_attributes));
+UHCA_PRIVATE(ibv_cmd_modify_qp, int(ibv_qp*, ibv_qp_attr*, int mask, UHCA_COMMAND));
+UHCA_PRIVATE(ibv_cmd_query_qp,
+             int(ibv_qp*, ibv_qp_attr*, int mask, ibv_qp_init_attr*, UHCA_COMMAND));
+UHCA_PRIVATE(ibv_cmd_destroy_qp, int(ibv_qp*));
+UHCA_PRIVATE(ibv_cmd_attach_mcast, int(ibv_qp*, const ibv_gid*, std::uint16_t lid));
+UHCA_PRIVATE(ibv_cmd_detach_mcast, int(ibv_qp*, const ibv_gid*, std::uint16_t lid));
 
-#define UHCA_COMMAND void *command, std::size_t command_size
-#define UHCA_RESPONSE void *response, std::size_t response_size
+// The rest differ between releases.
 
-int ibv_cmd_get_context(verbs_context*, UHCA_COMMAND, UHCA_RESPONSE);
-int ibv_cmd_query_device_any(ibv_context*, const ibv_query_device_ex_input*, ibv_device_attr_ex*,
-                             std::size_t attr_size, ib_uverbs_ex_query_device_resp*,
-                             std::size_t* response_size);
-int ibv_cmd_query_port(ibv_context*, std::uint8_t port, ibv_port_attr*, UHCA_COMMAND);
+void register_driver(const device_ops& ops);
 
-int ibv_cmd_alloc_pd(ibv_context*, ibv_pd*, UHCA_COMMAND, UHCA_RESPONSE);
-int ibv_cmd_dealloc_pd(ibv_pd*);
+// A context with one pointer of the provider's behind it. It owns the descriptor from here on, even
+// if it fails. Null and errno then.
+[[nodiscard]] ibv_context* make_context(ibv_device* device, int command_fd,
+                                        std::uint32_t driver_id);
+[[nodiscard]] inline void*& provider_data(ibv_context* opened) {
+    return *reinterpret_cast<void**>(opened + 1);
+}
+// What libibverbs calls its verbs_context, and wants back from alloc_context.
+[[nodiscard]] void* whole_of(ibv_context* opened);
+void set_ops(ibv_context* opened, const context_ops& ops);
+void destroy_context(ibv_context* opened);
 
-int ibv_cmd_reg_mr(ibv_pd*, void* address, std::size_t length, std::uint64_t iova, int access,
-                   region*, UHCA_COMMAND, UHCA_RESPONSE);
-int ibv_cmd_rereg_mr(region*, std::uint32_t flags, void* address, std::size_t length,
-                     std::uint64_t iova, int access, ibv_pd*, UHCA_COMMAND, UHCA_RESPONSE);
-int ibv_cmd_dereg_mr(region*);
-int ibv_cmd_alloc_mw(ibv_pd*, ibv_mw_type, ibv_mw*, UHCA_COMMAND, UHCA_RESPONSE);
-int ibv_cmd_dealloc_mw(ibv_mw*);
+[[nodiscard]] int get_context(ibv_context* opened, void* command, std::size_t command_size,
+                              void* response, std::size_t response_size);
+[[nodiscard]] int create_cq(ibv_context* opened, const ibv_cq_init_attr_ex& attributes,
+                            ibv_cq_ex* cq, void* command, std::size_t command_size, void* response,
+                            std::size_t response_size);
 
-int ibv_cmd_create_cq_ex(ibv_context*, const ibv_cq_init_attr_ex*, ibv_cq_ex*, UHCA_COMMAND,
-                         UHCA_RESPONSE, std::uint32_t flags);
-int ibv_cmd_resize_cq(ibv_cq*, int entries, UHCA_COMMAND, UHCA_RESPONSE);
-int ibv_cmd_destroy_cq(ibv_cq*);
-
-int ibv_cmd_create_srq(ibv_pd*, ibv_srq*, ibv_srq_init_attr*, UHCA_COMMAND, UHCA_RESPONSE);
-int ibv_cmd_modify_srq(ibv_srq*, ibv_srq_attr*, int mask, UHCA_COMMAND);
-int ibv_cmd_query_srq(ibv_srq*, ibv_srq_attr*, UHCA_COMMAND);
-int ibv_cmd_destroy_srq(ibv_srq*);
-
-int ibv_cmd_create_qp_ex2(ibv_context*, queue_pair*, ibv_qp_init_attr_ex*, UHCA_COMMAND,
-                          UHCA_RESPONSE);
-int ibv_cmd_modify_qp(ibv_qp*, ibv_qp_attr*, int mask, UHCA_COMMAND);
-int ibv_cmd_query_qp(ibv_qp*, ibv_qp_attr*, int mask, ibv_qp_init_attr*, UHCA_COMMAND);
-int ibv_cmd_destroy_qp(ibv_qp*);
-int ibv_cmd_attach_mcast(ibv_qp*, const ibv_gid*, std::uint16_t lid);
-int ibv_cmd_detach_mcast(ibv_qp*, const ibv_gid*, std::uint16_t lid);
-
+#undef UHCA_PRIVATE
 #undef UHCA_COMMAND
 #undef UHCA_RESPONSE
-#pragma GCC visibility pop
-}
 
 } // namespace uhca::provider::abi

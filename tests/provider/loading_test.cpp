@@ -84,7 +84,7 @@ outcome with_library_named(const std::string& name) {
 TEST(Loading, AnUnknownLibibverbsIsRefusedInOneLine) {
     for (const auto& [name, cause] :
          {std::pair{"libibverbs.so.1.14.35.0", "private ABI of libibverbs 35;"},
-          std::pair{"libibverbs.so.1.14.57.0", "private ABI of libibverbs 57;"},
+          std::pair{"libibverbs.so.1.18.66.0", "private ABI of libibverbs 66;"},
           std::pair{"libibverbs-bundled.so", "cannot tell libibverbs' release"}}) {
         const outcome result = with_library_named(name);
         EXPECT_EQ(result.status, 1) << result;

@@ -38,4 +38,7 @@ template <typename Run>
 // In MiB/s: ucx_perftest's tag_bw, but the receiver reads every byte that it gets.
 [[nodiscard]] double ucx_read_bandwidth(const settings& given);
 
+// In MiB/s, from one process to another over loopback TCP, with the cipher of the fabrics' cable.
+[[nodiscard]] double tls_bandwidth(const settings& given);
+
 } // namespace uhca::floors

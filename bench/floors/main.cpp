@@ -24,6 +24,9 @@ int main(int argc, char** argv) try {
         ->callback([&] { figure = line_latency(given, true); });
     app.add_subcommand("ucx-touch", "MiB/s of UCX tag messages that the receiver reads")
         ->callback([&] { figure = ucx_read_bandwidth(given); });
+    app.add_subcommand("tls", "MiB/s of TLS 1.3 over loopback TCP")->callback([&] {
+        figure = tls_bandwidth(given);
+    });
     CLI11_PARSE(app, argc, argv);
     std::cout << figure << '\n';
 } catch (const std::exception& failure) {

@@ -7,9 +7,6 @@
 namespace uhca::bench {
 namespace {
 
-constexpr std::uint8_t endless_retries = 7;
-constexpr std::uint8_t shortest_rnr_delay = 1; // 10 us
-
 int remote_access(verb operation) {
     switch (operation) {
     case verb::write:
@@ -135,8 +132,7 @@ ibv_ah_attr endpoint::path_to(const qp_address& peer) const {
     return path;
 }
 
-void endpoint::connect(std::vector<qp_address> theirs, std::uint32_t mtu) {
-    peers = std::move(theirs);
+void endpoint::connect(std::uint32_t mtu) {
     for (std::size_t lane = 0; lane < qps.size(); ++lane) {
         bring_up(qps[lane].get(), peers[lane], mtu);
     }
@@ -149,7 +145,7 @@ void endpoint::connect(std::vector<qp_address> theirs, std::uint32_t mtu) {
 void endpoint::bring_up(ibv_qp* qp, const qp_address& peer, std::uint32_t mtu) const {
     const std::uint8_t reads = std::min(card.reads, peer.reads);
     ibv_qp_attr values{.path_mtu = static_cast<ibv_mtu>(std::countr_zero(mtu / 128)),
-                       .qkey = datagram_qkey,
+                       .qkey = qkey,
                        .rq_psn = peer.psn,
                        .sq_psn = first_psn(qp),
                        .dest_qp_num = peer.qpn,

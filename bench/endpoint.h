@@ -8,7 +8,8 @@
 
 namespace uhca::bench {
 
-inline constexpr std::uint32_t datagram_qkey = 0x11111111; // perftest's
+inline constexpr std::uint8_t endless_retries = 7;
+inline constexpr std::uint8_t shortest_rnr_delay = 1; // 10 us
 
 // A wr_id holds a QP's index, and above it a number that its queue's owner chooses.
 struct work_id {
@@ -24,7 +25,7 @@ struct endpoint {
     endpoint(const settings& options, role own_part, const device& opened, const plan& planned);
 
     [[nodiscard]] std::vector<qp_address> addresses() const;
-    void connect(std::vector<qp_address> theirs, std::uint32_t mtu);
+    void connect(std::uint32_t mtu); // to `peers`
 
     const settings& chosen;
     role part;
@@ -41,6 +42,7 @@ struct endpoint {
     owner<ibv_ah, ibv_destroy_ah> route; // for UD
     std::vector<owner<ibv_qp, ibv_destroy_qp>> qps;
     std::vector<qp_address> peers;
+    std::uint32_t qkey = 0x11111111; // perftest's
 
 private:
     [[nodiscard]] ibv_qp* create_qp() const;

@@ -1,5 +1,6 @@
 #include "handshake.h"
 
+#include "hw/big_endian.h"
 #include "shape.h"
 
 #include <algorithm>
@@ -39,14 +40,14 @@ std::vector<std::string> split(const std::string& message, char separator) {
 }
 
 // Hexadecimal fields between colons, and a NUL. The last field is an XRC SRQ's number.
-std::string encode(const qp_address& qp) {
+std::string as_text(const qp_address& qp) {
     std::string text = fmt::format("{:04x}:{:04x}:{:06x}:{:06x}:{:08x}:{:016x}:", qp.lid, qp.reads,
                                    qp.qpn, qp.psn, qp.rkey, qp.memory);
     text += qp.gid ? fmt::format("{:02x}:00000000:", fmt::join(*qp.gid, ":")) : "00000000";
     return text + '\0';
 }
 
-qp_address decode(const std::string& message, bool has_gid) {
+qp_address from_text(const std::string& message, bool has_gid) {
     const std::vector<std::string> fields = split(message, ':');
     if (message.back() != '\0' || fields.size() != (has_gid ? 23 : 7)) {
         reject("address");
@@ -71,6 +72,43 @@ qp_address decode(const std::string& message, bool has_gid) {
         std::ranges::for_each(qp.gid.emplace(), take);
     }
     return qp;
+}
+
+// On an RDMA channel perftest sends its own structure, in network byte order.
+struct address_record {
+    hw::be32 lid;
+    hw::be32 reads;
+    hw::be32 qpn;
+    hw::be32 psn;
+    hw::be32 rkey;
+    hw::be32 padding;
+    hw::be64 memory;
+    std::array<std::uint8_t, 24> gid_and_unused;
+};
+using record_bytes = std::array<char, sizeof(address_record)>;
+
+std::string as_record(const qp_address& qp) {
+    const auto bytes = std::bit_cast<record_bytes>(address_record{hw::be32{qp.lid},
+                                                                  hw::be32{qp.reads},
+                                                                  hw::be32{qp.qpn},
+                                                                  hw::be32{qp.psn},
+                                                                  hw::be32{qp.rkey},
+                                                                  hw::be32{0},
+                                                                  hw::be64{qp.memory},
+                                                                  {}});
+    return {bytes.begin(), bytes.end()};
+}
+
+qp_address from_record(const std::string& message) {
+    record_bytes bytes{};
+    message.copy(bytes.data(), bytes.size());
+    const auto record = std::bit_cast<address_record>(bytes);
+    return {static_cast<std::uint16_t>(record.lid.value()),
+            static_cast<std::uint8_t>(record.reads.value()),
+            record.qpn.value(),
+            record.psn.value(),
+            record.rkey.value(),
+            record.memory.value()};
 }
 
 // The options on which both ends must agree, in a fixed order.
@@ -104,9 +142,10 @@ std::vector<std::string> shared_options(const settings& chosen, bool uses_gid) {
 } // namespace
 
 handshake::handshake(channel socket, const settings& chosen, std::uint32_t mtu, bool uses_gid)
-    : _socket(std::move(socket)), _chosen(chosen) {
+    : _socket(std::move(socket)), _chosen(chosen), _barrier_message(encode({})) {
     exchange_versions();
     if (_peer_is_ours) {
+        _socket.speak_freely();
         compare_options(uses_gid);
     } else if (chosen.verify) {
         throw std::runtime_error(
@@ -154,12 +193,17 @@ void handshake::compare_options(bool uses_gid) {
     }
 }
 
+std::string handshake::encode(const qp_address& qp) const {
+    return _socket.is_rdma() ? as_record(qp) : as_text(qp);
+}
+
 std::vector<qp_address> handshake::exchange_addresses(std::span<const qp_address> ours) {
     _barrier_message = encode(ours.front());
     std::vector<qp_address> theirs;
     for (const qp_address& qp : ours) {
-        theirs.push_back(
-            decode(_socket.exchange(encode(qp), _chosen.patience()), qp.gid.has_value()));
+        const std::string message = _socket.exchange(encode(qp), _chosen.patience());
+        theirs.push_back(_socket.is_rdma() ? from_record(message)
+                                           : from_text(message, qp.gid.has_value()));
     }
     return theirs;
 }
@@ -209,6 +253,9 @@ bandwidth_result handshake::exchange_results(const bandwidth_result& ours) {
 }
 
 void handshake::say_goodbye() {
+    if (_socket.is_rdma()) {
+        return;
+    }
     try {
         _socket.exchange("done\0"sv, _chosen.patience());
     } catch (const peer_error&) { // NOLINT(bugprone-empty-catch): perftest does not wait for ours

@@ -1,4 +1,4 @@
-// The messages of perftest 4.5's TCP protocol, whose version is 6.06. Each is an exchange of equal
+// The messages of perftest 4.5's protocol, whose version is 6.06. Each is an exchange of equal
 // amounts in both directions. Two ends that are both ours find that out, and exchange more.
 #pragma once
 
@@ -33,7 +33,8 @@ public:
     [[nodiscard]] const channel& socket() const { return _socket; }
 
     std::vector<qp_address> exchange_addresses(std::span<const qp_address> ours);
-    // Repeats the first QP's address, which is how perftest's ends wait for each other.
+    // Repeats the first QP's address, which is how perftest's ends wait for each other. Before
+    // there is one, only on an RDMA channel or with a peer that is ours.
     void barrier();
     // A barrier for an end that cannot tell how long the peer's work will take.
     void await_peer();
@@ -46,6 +47,7 @@ public:
 private:
     template <std::unsigned_integral Number>
     Number exchange_big_endian(Number ours, channel::limit patience);
+    [[nodiscard]] std::string encode(const qp_address& qp) const;
     double exchange_real(double ours);
     void exchange_versions();
     void compare_options(bool uses_gid);

@@ -1,6 +1,7 @@
-// uhca bench: perftest's eight tools, on plain libibverbs. See docs/benchmarks.md.
+// uhca bench: perftest's eight tools, on plain libibverbs and librdmacm. See docs/benchmarks.md.
 
 #include "local.h"
+#include "rdma_channel.h"
 #include "run.h"
 #include "text.h"
 
@@ -22,6 +23,9 @@ void obey(const std::vector<std::string>& words) {
         return;
     }
     const auto meet_peer = [&] {
+        if (chosen.rdma_cm) {
+            return meet_by_rdma(chosen, [&] { output->listening(); });
+        }
         if (chosen.server) {
             return connect_to(*chosen.server, chosen.tcp_port, chosen.patience());
         }

@@ -4,6 +4,7 @@
 
 #include "measure.h"
 #include "payload.h"
+#include "rdma_links.h"
 #include "text.h"
 
 #include <fmt/core.h>
@@ -32,7 +33,10 @@ void connect(endpoint& end, handshake& peer) {
     if (end.chosen.is_latency && !sends) {
         peer.exchange_addresses(ours);
     }
-    end.connect(peer.exchange_addresses(ours), peer.mtu());
+    end.peers = peer.exchange_addresses(ours);
+    if (!end.chosen.rdma_cm) {
+        end.connect(peer.mtu());
+    }
     if (sends) {
         peer.barrier();
     }
@@ -42,7 +46,7 @@ void connect(endpoint& end, handshake& peer) {
     }
 }
 
-void run_latency(endpoint& end, handshake& peer, report& output) {
+void run_latency(endpoint& end, handshake& peer, rdma_links* links, report& output) {
     if (!end.part.posts) {
         peer.await_peer();
         peer.say_goodbye();
@@ -53,7 +57,11 @@ void run_latency(endpoint& end, handshake& peer, report& output) {
     }
     if (end.chosen.operation == verb::write && !peer.peer_is_ours()) {
         // perftest's write_lat just leaves. Until then its last write may need our QP.
-        std::ignore = peer.socket().await_news(end.chosen.patience());
+        if (links != nullptr) {
+            links->await_end();
+        } else {
+            std::ignore = peer.socket().await_news(end.chosen.patience());
+        }
         return;
     }
     peer.barrier();
@@ -109,9 +117,14 @@ void run_with(endpoint& end, handshake& peer, report& output) {
     if (chosen.verify && chosen.operation == verb::read && end.part.is_target) {
         fill({end.exposed.bytes, end.layout.exposed_lane * chosen.qps}, pattern_at(0));
     }
+    const auto links = chosen.rdma_cm ? std::make_unique<rdma_links>(end, peer) : nullptr;
     connect(end, peer);
-    output.connected(end, peer.mtu());
-    (chosen.is_latency ? run_latency : run_bandwidth)(end, peer, output);
+    output.connected(end, links ? links->mtu() : peer.mtu());
+    if (chosen.is_latency) {
+        run_latency(end, peer, links.get(), output);
+    } else {
+        run_bandwidth(end, peer, output);
+    }
     output.finish();
 }
 

@@ -27,7 +27,7 @@ sender::sender(endpoint& end, const shape& sized)
     : _end(end), _completions(end.requests), _shape(sized), _opcode(opcode_of(end.chosen)),
       _flags(sized.size <= end.chosen.inline_bytes ? IBV_SEND_INLINE : 0), _lkey(end.local.lkey),
       _list(end.chosen.post_list), _turn(std::max(turn_bytes / sized.size, 1U)),
-      _route(end.route.get()), _local_bytes(sized.local_slots * sized.stride),
+      _route(end.route.get()), _qkey(end.qkey), _local_bytes(sized.local_slots * sized.stride),
       _remote_bytes(sized.exposed_slots * sized.stride), _prepares_payloads(end.chosen.verify),
       _inspects_results(end.chosen.inspects() && end.chosen.fetches()), _ready(end.qps.size()),
       _pieces(_list, {.length = sized.size, .lkey = _lkey}), _chain(_list) {
@@ -47,7 +47,7 @@ sender::sender(endpoint& end, const shape& sized)
                      .sg_list = &_pieces[i],
                      .num_sge = 1,
                      .opcode = _opcode,
-                     .wr{.ud{.ah = _route, .remote_qkey = datagram_qkey}}};
+                     .wr{.ud{.ah = _route, .remote_qkey = _qkey}}};
     }
 }
 

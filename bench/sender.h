@@ -170,7 +170,7 @@ private:
         if (_opcode == IBV_WR_SEND) {
             ibv_wr_send(at.extended);
             if (_route != nullptr) {
-                ibv_wr_set_ud_addr(at.extended, _route, at.remote_qpn, datagram_qkey);
+                ibv_wr_set_ud_addr(at.extended, _route, at.remote_qpn, _qkey);
             }
         } else if (_opcode == IBV_WR_RDMA_WRITE) {
             ibv_wr_rdma_write(at.extended, at.rkey, next.remote);
@@ -197,6 +197,7 @@ private:
     std::uint32_t _list;
     std::uint32_t _turn;
     ibv_ah* _route;
+    std::uint32_t _qkey;
     std::uint64_t _local_bytes;
     std::uint64_t _remote_bytes;
     bool _prepares_payloads;

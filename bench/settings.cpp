@@ -81,7 +81,8 @@ private:
     void add_ends() {
         auto* address = _app.add_option("address", _chosen.server, "The server's host");
         group("The two ends");
-        number("-p,--port", _chosen.tcp_port, 1, 65535, "TCP port of the handshake (18515)");
+        number("-p,--port", _chosen.tcp_port, 1, 65535, "The server's port (18515)");
+        _app.add_flag("-R,--rdma_cm", _chosen.rdma_cm, "Meet and connect through librdmacm");
         auto* local = _app.add_flag("--local", _chosen.local,
                                     "Start both ends, on a private fabric unless on one already")
                           ->excludes(address);
@@ -191,6 +192,10 @@ void check_combination(const settings& chosen) {
     refuse(chosen.is_latency && chosen.fetches() && chosen.cq_moderation > 1, "-Q", one_at_a_time);
     refuse(!sends && chosen.connection == transport::ud, "-c UD", "UD carries only sends");
     refuse(chosen.fetches() && !chosen.is_reliable(), "-c UC", "UC carries only sends and writes");
+    refuse(chosen.rdma_cm && chosen.connection == transport::uc, "-c UC with -R",
+           "librdmacm connects only RC and UD");
+    refuse(chosen.rdma_cm && (chosen.mtu || chosen.gid_index), "-m or -x with -R",
+           "the route decides them");
     refuse(!sends && chosen.srq, "--use-srq", no_receives);
     refuse(chosen.fetches() && chosen.inline_bytes != 0, "-I", "its requests carry no payload");
     refuse(!chosen.fetches() && chosen.outstanding_reads, "-o", "it makes no reads or atomics");

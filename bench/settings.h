@@ -21,6 +21,7 @@ struct settings {
 
     std::optional<std::string> server; // absent: be the server
     std::uint16_t tcp_port = 18515;
+    bool rdma_cm = false;
     bool local = false;
     std::vector<unsigned> cpus; // with `local`: the client's, then the server's
     unsigned patience_seconds = 30;

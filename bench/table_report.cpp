@@ -33,6 +33,7 @@ std::string description(const endpoint& end, std::uint32_t mtu) {
     line(true, "Connection type", chosen.connection_name());
     line(chosen.srq, "Using SRQ", "ON");
     line(true, "ibv_wr* API", chosen.wr_api ? "ON" : "OFF");
+    line(chosen.rdma_cm, "rdma_cm QPs", "ON");
     line(chosen.events, "Events", "ON");
     line(end.part.posts, "TX depth", end.layout.window);
     line(chosen.post_list > 1, "Post List", chosen.post_list);

@@ -37,14 +37,13 @@ void take_own_lid(line_scanner& in, topology::port& port, const place& at) {
 
 // "4xQDR"
 bool take_rate(line_scanner in, topology_draft::abilities& can) {
-    constexpr std::array<std::uint64_t, 5> widths{1, 2, 4, 8, 12};
     const std::uint64_t lanes = in.number().value_or(0);
-    if (std::ranges::count(widths, lanes) == 0) {
+    if (std::ranges::count(ib::link_lanes, lanes) == 0) {
         return false;
     }
     // In this order, "FDR10" is tried before "FDR".
-    for (std::size_t speed = 0; speed < lane_speed_names.size(); ++speed) {
-        if (in.take("x" + std::string{lane_speed_names[speed]})) {
+    for (std::size_t speed = 0; speed < ib::link_speed_names.size(); ++speed) {
+        if (in.take("x" + std::string{ib::link_speed_names[speed]})) {
             can = {1U << lanes, 1U << speed};
             return true;
         }

@@ -1,17 +1,13 @@
 // What a topology file says, before its names are resolved and its statements are compared.
 #pragma once
 
+#include "ib/link_rate.h"
 #include "subnet/topology_file.h"
 
-#include <array>
 #include <deque>
 #include <optional>
 
 namespace uhca::subnet {
-
-// By lane_speed.
-inline constexpr std::array<std::string_view, 8> lane_speed_names{"SDR", "DDR", "QDR", "FDR10",
-                                                                  "FDR", "EDR", "HDR", "NDR"};
 
 struct topology_draft {
     struct place {

@@ -25,10 +25,9 @@ struct enabled_masks {
     std::uint64_t extended_speeds = 0;
 
     [[nodiscard]] topology_draft::abilities abilities() const {
-        constexpr std::array lanes_of_bit{1, 4, 8, 12, 2};
         topology_draft::abilities can;
-        for (std::size_t bit = 0; bit < lanes_of_bit.size(); ++bit) {
-            can.lanes |= static_cast<unsigned>(widths >> bit & 1) << lanes_of_bit[bit];
+        for (std::size_t bit = 0; bit < ib::link_lanes.size(); ++bit) {
+            can.lanes |= static_cast<unsigned>(widths >> bit & 1) << ib::link_lanes[bit];
         }
         if (widths == 4) { // ibsim's examples explain "w=4" as four lanes
             can.lanes = 1U << 4;

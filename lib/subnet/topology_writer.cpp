@@ -47,7 +47,7 @@ std::string port_line(const topology& subnet, topology::plug near, const topolog
                        there.name, plug_text(there, far.port),
                        is_switch(here) ? "" : lid_text(here.ports[near.port]) + " ", description,
                        static_cast<unsigned>(there.ports[is_switch(there) ? 0 : far.port].lid),
-                       cable.lanes, lane_speed_names.at(static_cast<std::size_t>(cable.speed)));
+                       cable.lanes, ib::link_speed_names.at(static_cast<std::size_t>(cable.speed)));
 }
 
 } // namespace

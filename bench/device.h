@@ -1,7 +1,7 @@
 // The open device and its port, checked against what the run asks of them.
 #pragma once
 
-#include "os/file.h"
+#include "os/owner.h"
 #include "settings.h"
 
 #include <infiniband/verbs.h>
@@ -9,28 +9,9 @@
 
 namespace uhca::bench {
 
-template <auto Destroy>
-struct destroyer {
-    void operator()(auto* object) const { Destroy(object); }
-};
-template <typename Object, auto Destroy>
-using owner = std::unique_ptr<Object, destroyer<Destroy>>;
-
-// For the verbs that return an object or set errno.
-template <typename Object>
-[[nodiscard]] Object* made(Object* object, const std::string& failure) {
-    if (object == nullptr) {
-        os::fail(errno, failure);
-    }
-    return object;
-}
-
-// For the verbs that return an errno value.
-inline void must(int error, const char* failure) {
-    if (error != 0) [[unlikely]] {
-        os::fail(error > 0 ? error : errno, failure);
-    }
-}
+using os::made;
+using os::must;
+using os::owner;
 
 [[nodiscard]] bool machine_has_device(const std::string& name);
 

@@ -1,17 +1,16 @@
 // uhca events
 
 #include "environment.h"
+#include "fabric/bell.h"
 #include "fabric/folder_life.h"
 #include "fabric/words.h"
 #include "subcommand.h"
 #include "subnet/event_log.h"
 #include "text.h"
 
-#include <array>
 #include <fmt/chrono.h>
 #include <nlohmann/json.hpp>
 #include <thread>
-#include <unistd.h>
 
 namespace uhca::tool {
 namespace {
@@ -52,12 +51,6 @@ std::string json_line(const event& each) {
     return object.dump(-1, ' ', false, json::error_handler_t::replace) + "\n";
 }
 
-// False once the fabric has ended.
-bool hear(const os::unique_fd& bell) {
-    std::array<char, 1U << 16> rings{};
-    return TEMP_FAILURE_RETRY(read(bell.get(), rings.data(), rings.size())) > 0;
-}
-
 void print_events(const options& chosen) {
     std::uint64_t seen = 0;
     const auto print_news = [&](fabric::control_connection& daemon, bool wants_bell) {
@@ -75,7 +68,7 @@ void print_events(const options& chosen) {
                 [&](const std::filesystem::path&, fabric::control_connection& daemon) {
                     const os::unique_fd bell = print_news(daemon, chosen.follows);
                     try {
-                        while (bell && hear(bell)) {
+                        while (bell && fabric::hear(bell)) {
                             print_news(daemon, false);
                             std::this_thread::sleep_for(50ms); // lets a storm fold
                         }

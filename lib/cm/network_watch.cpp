@@ -18,13 +18,13 @@ std::string interface_name(int socket, int index) {
     return ioctl(socket, SIOCGIFNAME, &request) == 0 ? std::data(request.ifr_name) : "";
 }
 
+} // namespace
+
 // An overflow (ENOBUFS) loses nothing, since the news is only the cue to read everything anew.
 void discard_news(int socket) {
     while (recv(socket, nullptr, 0, MSG_DONTWAIT) >= 0 || errno == ENOBUFS) {
     }
 }
-
-} // namespace
 
 network_id network_of(const network_sockets& sockets) {
     network_id cookie{};
@@ -64,13 +64,12 @@ network_watch::route_socket network_watch::adopt(os::unique_fd socket, std::uint
 
 // The kernel answers within the call, so this never waits. If a change interrupts the listing,
 // libnl starts it again.
-bool network_watch::read_addresses() {
+bool for_each_address(nl_sock* socket, const std::function<void(const ip_address&, int)>& take) {
     nl_cache* listing = nullptr;
-    if (rtnl_addr_alloc_cache(_queries.get(), &listing) < 0) {
+    if (rtnl_addr_alloc_cache(socket, &listing) < 0) {
         return false;
     }
     const std::unique_ptr<nl_cache, void (*)(nl_cache*)> owner{listing, nl_cache_free};
-    std::map<ip_address, network_interface> found;
     for (nl_object* at = nl_cache_get_first(listing); at != nullptr; at = nl_cache_get_next(at)) {
         auto* entry = reinterpret_cast<rtnl_addr*>(at);
         const nl_addr* local = rtnl_addr_get_local(entry);
@@ -82,9 +81,19 @@ bool network_watch::read_addresses() {
         if (const auto address = ip_address::from_bytes(
                 {static_cast<const std::uint8_t*>(nl_addr_get_binary_addr(local)),
                  nl_addr_get_len(local)})) {
-            found.try_emplace(*address, index,
-                              interface_name(nl_socket_get_fd(_queries.get()), index));
+            take(*address, index);
         }
+    }
+    return true;
+}
+
+bool network_watch::read_addresses() {
+    std::map<ip_address, network_interface> found;
+    if (!for_each_address(_queries.get(), [&](const ip_address& address, int index) {
+            found.try_emplace(address, index,
+                              interface_name(nl_socket_get_fd(_queries.get()), index));
+        })) {
+        return false;
     }
     _addresses.swap(found);
     return _addresses != found;

@@ -17,6 +17,11 @@ enum class network_id : std::uint64_t {};
 
 [[nodiscard]] network_id network_of(const network_sockets& sockets);
 
+// Gives each IPv4 and IPv6 address with its interface's index. False if they cannot be listed.
+bool for_each_address(nl_sock* socket, const std::function<void(const ip_address&, int)>& take);
+// Empties a socket that is subscribed to changes.
+void discard_news(int socket);
+
 struct network_interface {
     int index;
     std::string name;

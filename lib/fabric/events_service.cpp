@@ -1,10 +1,9 @@
-// Asked with the last serial that was seen, and whether a bell is wanted: a pipe that gets a byte
-// at each new event. Answers with the events after that serial.
+// Asked with the last serial that was seen, and whether a bell is wanted, which rings at each new
+// event. Answers with the events after that serial.
 
 #include "driver/kernel/kernel.h"
+#include "fabric/bell.h"
 #include "fabric/service.h"
-
-#include <fcntl.h>
 
 namespace uhca::fabric {
 namespace {
@@ -20,14 +19,9 @@ public:
                 words_of(each.serial, each.time, each.kind, each.node, each.sentence, each.count);
         }
         if (request.value<bool>()) {
-            os::pipe_ends ends = os::make_pipe();
-            os::checked(fcntl(ends.write.get(), F_SETFL, O_NONBLOCK), "fcntl");
-            reply.file = std::move(ends.read);
-            reply.while_connected =
-                _log.watch([bell = std::make_shared<os::unique_fd>(std::move(ends.write))] {
-                    // A full pipe is ringing already.
-                    [[maybe_unused]] const ssize_t written = write(bell->get(), "", 1);
-                });
+            const auto news = std::make_shared<bell>();
+            reply.file = news->listening_end();
+            reply.while_connected = _log.watch([news] { news->ring(); });
         }
         return reply;
     }

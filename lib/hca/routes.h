@@ -50,7 +50,7 @@ template <typename Cross>
     if (out.state.get() < (to.is_smp ? port_state::init : port_state::active)) {
         return {route_fate::link_down, false, &out};
     }
-    if (out.enforces_outbound.get() && !to.is_smp && !out.is_member_of(to.pkey)) {
+    if (out.enforces_outbound.get() && !to.is_smp && !out.lets_out(to.pkey)) {
         return {route_fate::partition_refused_outbound, false, &out};
     }
     wired_port* in = out.is_remote.get() ? nullptr : &subnet.at(out.peer.get());
@@ -66,7 +66,7 @@ template <typename Cross>
     if (in.state.get() < (to.is_smp ? ib::port_state::init : ib::port_state::armed)) {
         return route_fate::link_down;
     }
-    return in.enforces_inbound.get() && !to.is_smp && !in.is_member_of(to.pkey)
+    return in.enforces_inbound.get() && !to.is_smp && !in.lets_in(to.pkey)
                ? route_fate::partition_refused_inbound
                : route_fate::arrives;
 }

@@ -51,7 +51,13 @@ struct alignas(64) wired_port {
         return lid.get() != ib::lid{} &&
                static_cast<unsigned>(address) >> bits == static_cast<unsigned>(lid.get()) >> bits;
     }
-    [[nodiscard]] bool is_member_of(std::uint16_t pkey) const {
+    // A limited member may send only as one, and receive only from full ones.
+    [[nodiscard]] bool lets_in(std::uint16_t pkey) const {
+        return std::ranges::any_of(pkeys, [pkey](const auto& entry) {
+            return ib::pkeys_match(pkey | 0x8000, entry.get()) && pkey <= entry.get();
+        });
+    }
+    [[nodiscard]] bool lets_out(std::uint16_t pkey) const {
         return std::ranges::any_of(
             pkeys, [pkey](const auto& entry) { return ib::pkeys_match(pkey, entry.get()); });
     }
@@ -70,6 +76,9 @@ struct forwarding_tables {
 
     [[nodiscard]] std::uint8_t port_for(std::size_t lid) const {
         return static_cast<std::uint8_t>(linear[lid].get() - 1);
+    }
+    void set_port(std::size_t lid, std::uint8_t port) {
+        linear[lid].set(static_cast<std::uint8_t>(port + 1));
     }
 };
 

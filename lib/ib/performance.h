@@ -47,9 +47,29 @@ inline constexpr mad_field<16, 16> selected{};
 inline constexpr mad_field<144, 8> further_selected{};
 inline constexpr std::uint8_t all_ports = 0xff;
 
+// A counter's bits, as in a mad_field.
 struct place {
-    unsigned offset; // in bits
+    unsigned offset;
     unsigned width;
+
+    [[nodiscard]] constexpr std::uint64_t of(const_mad_bytes bytes) const {
+        std::uint64_t word = 0;
+        for (unsigned at = offset / 8; at < end_byte(); ++at) {
+            word = word << 8 | bytes[at];
+        }
+        return (word >> shift()) & greatest();
+    }
+    // A counter stops at its greatest value.
+    constexpr void set_saturated(mad_bytes bytes, std::uint64_t value) const {
+        std::uint64_t flips = (of(bytes) ^ std::min(value, greatest())) << shift();
+        for (unsigned at = end_byte(); at-- > offset / 8; flips >>= 8) {
+            bytes[at] ^= static_cast<std::uint8_t>(flips);
+        }
+    }
+
+    [[nodiscard]] constexpr unsigned end_byte() const { return (offset + width + 7) / 8; }
+    [[nodiscard]] constexpr unsigned shift() const { return (8 * end_byte()) - offset - width; }
+    [[nodiscard]] constexpr std::uint64_t greatest() const { return ~0ULL >> (64 - width); }
 };
 // By port_counter, up to transmit_wait.
 inline constexpr std::array<place, 17> places{{{32, 16},

@@ -225,8 +225,6 @@ enum class trap : std::uint16_t {
     link_state_changed = 128,
     capabilities_changed = 144,
     bad_management_key = 256,
-    bad_pkey = 257,
-    bad_qkey = 258,
 };
 enum class urgency : std::uint8_t { fatal, urgent, security, subnet_management, informational };
 
@@ -238,7 +236,7 @@ inline constexpr mad_field<48, 16, lid> issuer{};
 inline constexpr mad_block<80, 432> details{};
 
 inline constexpr mad_field<80, 16, lid> switch_lid{}; // trap 128
-// Trap 144. Traps 256 to 258 have the offender's LID in the same place.
+// Trap 144. Trap 256 has the offender's LID in the same place.
 inline constexpr mad_field<96, 16, lid> port_lid{};
 inline constexpr mad_field<128, 32> capabilities{};
 // Trap 256.

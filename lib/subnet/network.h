@@ -4,6 +4,7 @@
 
 #include "ib/performance.h"
 #include "os/event_loop.h"
+#include "subnet/event_log.h"
 #include "subnet/listeners.h"
 #include "subnet/node.h"
 
@@ -26,7 +27,7 @@ enum class port_change : std::uint8_t {
 class network {
 public:
     // `seed` makes generated GUIDs differ from those of other fabrics.
-    network(os::event_loop& loop, hca::fabric_state& shared, std::uint64_t seed);
+    network(os::event_loop& loop, event_log& log, hca::fabric_state& shared, std::uint64_t seed);
     network(const network&) = delete;
     network& operator=(const network&) = delete;
     ~network();
@@ -45,6 +46,7 @@ public:
 
     [[nodiscard]] std::deque<node>& nodes() { return _nodes; }
     [[nodiscard]] const std::deque<node>& nodes() const { return _nodes; }
+    // By its name; or else by its description or that one's first word, if no other node has it.
     [[nodiscard]] node* find_node(const std::string& name) const;
     // By the GUID of a node, or of one of its ports.
     [[nodiscard]] node* find_node(std::uint64_t guid) const;
@@ -97,9 +99,11 @@ public:
 
     // Counters.
 
-    void count(port& at, ib::port_counter which, std::uint64_t amount = 1);
+    static void count(port& at, ib::port_counter which, std::uint64_t amount = 1) {
+        at.wired.count(which, amount);
+    }
 
-    // For the agents.
+    // For the agents and the driver.
 
     [[nodiscard]] os::event_loop& loop() const { return _loop; }
     [[nodiscard]] hca::wiring& wiring() const;
@@ -122,16 +126,21 @@ private:
     class journey;
 
     void enqueue(port& start, bool is_injected, const management_datagram& datagram);
+    void deliver_soon();
     [[nodiscard]] std::uint64_t unused_guids(unsigned count);
     [[nodiscard]] node& switch_with_room(unsigned ports);
+    void add_ports(node& added);
     void set_link(port& end, std::optional<ib::link_rate> rate);
+    void log_link(const port& end);
 
     os::event_loop& _loop;
+    event_log& _log;
     hca::fabric_state& _shared;
     std::uint64_t _next_guid;
     std::deque<node> _nodes;
     std::vector<port*> _ports; // by id
     std::unordered_map<std::string, node*> _by_name;
+    std::unordered_map<std::string, node*> _by_description; // null where several share it
     std::unordered_map<std::uint64_t, node*> _by_guid;
     std::vector<node*> _switches;
     std::vector<node*> _grown_switches; // those added for hosts, as a binary tree
@@ -141,5 +150,10 @@ private:
     bool _is_delivering = false;
     bool _has_counted = false; // in this delivery
 };
+
+struct topology;
+
+// Adds a description's nodes and cables, with the LIDs that it gives.
+void load(network& subnet, const topology& description);
 
 } // namespace uhca::subnet

@@ -13,6 +13,7 @@
 
 namespace uhca::hca {
 struct host;
+struct port;
 }
 
 namespace uhca::subnet {
@@ -36,6 +37,9 @@ struct node_settings {
     bool enhanced_port0 = true;
 };
 
+// Such as "10 Gb/sec (4X SDR)".
+[[nodiscard]] std::string describe(ib::link_rate rate);
+
 struct node;
 struct agent_state;
 
@@ -44,7 +48,7 @@ using remote_end = std::function<void(const management_datagram&)>;
 
 struct port {
     port(node& of, std::uint8_t port_number, hca::port_id index, hca::wired_port& in_memory);
-    port(port&&) noexcept;
+    port(port&& other) noexcept;
     ~port();
 
     node& owner;
@@ -60,7 +64,10 @@ struct port {
     ib::smp_data info{}; // PortInfo
     std::uint64_t guid = 0;
     std::array<std::uint16_t, hw::pkey_table_length> pkeys{};
-    std::unique_ptr<agent_state> agent; // what few ports ever need
+    std::unique_ptr<agent_state> made_agent_state;
+
+    // What few ports ever need.
+    [[nodiscard]] agent_state& agent();
 
     [[nodiscard]] ib::port_state state() const { return ib::port_info::state.of(info); }
     [[nodiscard]] bool is_active() const { return state() == ib::port_state::active; }

@@ -9,19 +9,47 @@ namespace {
 using json = nlohmann::ordered_json;
 using memory::reason;
 
+json describe_port(const subnet::port& port) {
+    constexpr std::array states{"", "down", "init", "armed", "active"};
+    json described{{"port", port.number},
+                   {"lid", static_cast<unsigned>(port.lid())},
+                   {"state", states.at(static_cast<std::size_t>(port.state()))}};
+    if (port.peer != nullptr) {
+        described["peer"] = port.peer->name();
+    }
+    return described;
+}
+
 json describe_host(const driver::host_driver& host) {
     json ports = json::array();
-    for (std::uint32_t number = 1; number <= hw::port_count; ++number) {
-        const hca::port& port = host.hca.port_at(number);
-        ports.push_back({{"port", number},
-                         {"lid", static_cast<unsigned>(port.lid.get())},
-                         {"state", port.active.get() ? "active" : "init"}});
+    for (const subnet::port& port : std::span{host.node.ports}.first(host.ports.size())) {
+        ports.push_back(describe_port(port));
     }
     return {{"name", host.name},
             {"model", hw::name_of(host.hca.chip)},
             {"mtu", ib::mtu_bytes(host.hca.mtu)},
             {"guid", fmt::format("0x{:016x}", host.guid)},
             {"ports", ports}};
+}
+
+// Only totals: a loaded topology may have thousands of nodes that no program uses.
+json describe_subnet(const subnet::network& network) {
+    unsigned switches = 0;
+    unsigned cables = 0;
+    unsigned active = 0;
+    for (const subnet::node& node : network.nodes()) {
+        switches += node.is_switch() ? 1 : 0;
+        for (const subnet::port& port : node.ports) {
+            if (port.remote || (port.peer != nullptr && port.id < port.peer->id)) {
+                ++cables;
+                active += port.is_active() ? 1 : 0;
+            }
+        }
+    }
+    return {{"hosts", network.nodes().size() - switches},
+            {"switches", switches},
+            {"cables", cables},
+            {"active_links", active}};
 }
 
 json describe_region(const driver::region_object& region, memory::way_set ways) {
@@ -92,6 +120,7 @@ std::string describe(const driver::kernel& core, const std::filesystem::path& fo
     const json fabric{{"folder", folder.native()},
                       {"daemon_pid", getpid()},
                       {"persistent", persistent},
+                      {"subnet", describe_subnet(core.network)},
                       {"hosts", hosts},
                       {"processes", processes}};
     return fabric.dump(2, ' ', false, json::error_handler_t::replace);

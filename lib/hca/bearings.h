@@ -10,12 +10,14 @@
 
 namespace uhca::hca {
 
+enum class port_id : std::uint32_t;
 struct host;
 struct qp;
 struct srq;
 struct cq;
 struct receive_queue;
 struct ring_set;
+struct tally;
 
 // The keys of one protection domain.
 struct key_space {
@@ -109,7 +111,8 @@ struct route {
 
     std::array<hw::be32, 4> cqe_start; // the words of a receive CQE that every message shares
     std::uint8_t port;                 // the responder's
-    bool is_open;                      // the requester's port is active
+    port_id origin;                    // the requester's
+    tally* sent;                       // null if each datagram is counted at once
     datagram_words datagram;
     envelope headers;
 };

@@ -1,6 +1,8 @@
 #include "hca/delivery.h"
 
+#include "hca/paths.h"
 #include "hca/responder.h"
+#include "hca/routes.h"
 #include "hca/window.h"
 
 namespace uhca::hca {
@@ -20,10 +22,48 @@ const multicast_group* find_group(const host& on, const envelope& headers) {
     return found == used.end() ? nullptr : &*found;
 }
 
-bool refuses_as_its_own(const device& dev, host& on, std::uint32_t qpn, const envelope& headers) {
-    return qpn == headers.source_qpn && on.qp_at(qpn).blocks_own_multicast &&
-           dev.state.lid_owners[static_cast<std::size_t>(headers.slid)].observe().host == on.id;
+bool refuses_as_its_own(const device& dev, host& on, std::uint32_t qpn, const route& way) {
+    return qpn == way.headers.source_qpn && on.qp_at(qpn).blocks_own_multicast &&
+           dev.state.subnet.at(way.origin).host.get() == on.id;
 }
+
+packet_address address_of(const envelope& headers) {
+    return {headers.dlid, headers.pkey};
+}
+
+// The hosts' ports that a multicast reaches. An HCA loops it back to the sender's own.
+class reached_ports {
+public:
+    reached_ports(device& dev, const route& way) : _hosts(dev.state.host_count.observe()) {
+        std::fill_n(_bits.begin(),
+                    (std::min<std::size_t>(_hosts, max_hosts) * hw::port_count + 63) / 64, 0);
+        wiring& subnet = dev.state.subnet;
+        add(subnet.at(way.origin));
+        walk_multicast(subnet, way.origin, address_of(way.headers), route_start::sent,
+                       [this](route_end end) { add(*end.port); });
+    }
+
+    [[nodiscard]] std::uint32_t host_count() const { return _hosts; }
+    [[nodiscard]] bool contains(host_id host, std::uint32_t port) const {
+        const std::size_t bit = bit_for(host, port);
+        return ((_bits[bit / 64] >> (bit % 64)) & 1) != 0;
+    }
+
+private:
+    static std::size_t bit_for(host_id host, std::uint32_t port) {
+        return (static_cast<std::size_t>(host) % max_hosts * hw::port_count) +
+               (port % hw::port_count);
+    }
+    void add(const wired_port& end) {
+        if (end.has_host.observe() && static_cast<std::uint32_t>(end.host.get()) < _hosts) {
+            const std::size_t bit = bit_for(end.host.get(), end.number);
+            _bits[bit / 64] |= std::uint64_t{1} << (bit % 64);
+        }
+    }
+
+    std::uint32_t _hosts;
+    std::array<std::uint64_t, max_hosts * hw::port_count / 64> _bits; // NOLINT(*-member-init)
+};
 
 void lead_to(route& way, host& on, std::uint32_t port, qp& pair) {
     way.to.on = &on;
@@ -35,13 +75,15 @@ void lead_to(route& way, host& on, std::uint32_t port, qp& pair) {
                                            const local_spans<false>& local,
                                            send_progress& progress) {
     const envelope& headers = way.headers;
-    if (headers.service != hw::transport::ud || !headers.has_grh ||
+    if (dev.state.subnet.at(way.origin).state.get() != ib::port_state::active ||
+        headers.service != hw::transport::ud || !headers.has_grh ||
         headers.destination_qpn != ib::multicast_qpn) {
         return outcome::silence;
     }
+    const reached_ports reached{dev, way};
     std::uint32_t& position = progress.multicast_position;
-    for (std::uint32_t index = position / positions_per_host;
-         index < dev.state.host_count.observe(); position = ++index * positions_per_host) {
+    for (std::uint32_t index = position / positions_per_host; index < reached.host_count();
+         position = ++index * positions_per_host) {
         if (dev.state.multicast_groups[index].get() == 0) {
             continue;
         }
@@ -52,12 +94,15 @@ void lead_to(route& way, host& on, std::uint32_t port, qp& pair) {
         const multicast_group* group = find_group(*on, headers);
         for (; group != nullptr && position / positions_per_host == index; ++position) {
             const std::uint32_t qpn = group->members[position % positions_per_host].get();
-            if (qpn == 0 || refuses_as_its_own(dev, *on, qpn, headers)) {
+            if (qpn == 0 || refuses_as_its_own(dev, *on, qpn, way)) {
                 continue;
             }
             qp& member = on->qp_at(qpn);
             lead_to(way, *on, hw::qp_path::port.of(member.context.primary.port_pkey.load()),
                     member);
+            if (!reached.contains(on->id, way.port)) {
+                continue;
+            }
             const outcome result = respond(dev, way, 0, outgoing, local, progress);
             if (result == outcome::busy || result == outcome::no_receive ||
                 result == failure(hw::syndrome::local_protection)) {
@@ -69,24 +114,77 @@ void lead_to(route& way, host& on, std::uint32_t port, qp& pair) {
     return outcome::done;
 }
 
+// False if the way ends at no host's port that a program could have a QP on.
+bool leads_to_host(route_end end) {
+    count_loss(end, 1);
+    return end.fate == route_fate::arrives && end.port->has_host.observe();
+}
+
 // Follows the route's headers through the subnet, to a QP's entry.
 [[gnu::noinline]] outcome follow(device& dev, route& way) {
-    const port_address end =
-        dev.state.lid_owners[static_cast<std::size_t>(way.headers.dlid)].observe();
-    if (!way.is_open || end.port == 0) {
+    wiring& subnet = dev.state.subnet;
+    const envelope& headers = way.headers;
+    const route_end end = walk(subnet, way.origin, address_of(headers));
+    if (!leads_to_host(end)) {
         return outcome::silence;
     }
-    host* on = dev.fabric.find(end.host);
+    host* on = dev.fabric.find(end.port->host.get());
     if (on == nullptr) {
         return outcome::busy;
     }
-    qp& pair = on->qp_at(way.headers.destination_qpn);
-    lead_to(way, *on, end.port, pair);
+    qp& pair = on->qp_at(headers.destination_qpn);
+    lead_to(way, *on, end.port->number, pair);
     // An entry that was never used is not even claimed: the daemon would not look there after a
     // death.
-    return pair.number.get() == way.headers.destination_qpn && pair.number.get() != 0
-               ? outcome::done
-               : outcome::silence;
+    if (pair.number.get() != headers.destination_qpn || pair.number.get() == 0) {
+        return outcome::silence;
+    }
+    if (headers.service != hw::transport::rc) {
+        return outcome::done;
+    }
+    // The answer has the responder's P_Key, and a route of its own.
+    const route_end back = walk(subnet, subnet.id_of(*end.port),
+                                {headers.slid, view_of(*on, pair.context.primary).pkey});
+    return leads_to_host(back) && subnet.id_of(*back.port) == way.origin ? outcome::done
+                                                                         : outcome::silence;
+}
+
+[[gnu::noinline]] tally* tally_for(send_queue& sq, const envelope& headers) {
+    if (headers.service != hw::transport::ud) {
+        return &sq.sent[tallies::outgoing];
+    }
+    return ib::is_multicast(headers.dlid) ? nullptr : sq.sent.for_destination(headers.dlid);
+}
+
+[[gnu::noinline]] void count_datagram_now(device& dev, const route& way, std::uint32_t words) {
+    count_route(dev.state.subnet, way.origin, address_of(way.headers),
+                {1, words + header_words::every_packet + header_words::datagram});
+}
+
+template <bool IsSingle>
+[[gnu::always_inline]] inline void count(device& dev, send_queue& sq, const route& way,
+                                         const request& carried) {
+    const opcode operation = carried.opcode;
+    const bool fetches = operation == opcode::rdma_read || carried.is_atomic();
+    std::uint32_t words = words_for(carried.length);
+    if (!carried.is_send()) {
+        words += fetches ? header_words::acknowledgement : header_words::remote_address;
+    }
+    if (operation == opcode::send_immediate || operation == opcode::rdma_write_immediate) {
+        words += header_words::immediate;
+    }
+    if (!IsSingle && way.headers.service == hw::transport::ud && way.headers.has_grh) {
+        words += header_words::global_route;
+    }
+    tally* sent = fetches ? &sq.sent[tallies::responses] : way.sent;
+    if (carried.is_send() && sent == nullptr) [[unlikely]] {
+        count_datagram_now(dev, way, words);
+        return;
+    }
+    sent->add_message(words);
+    if (const std::uint32_t packets = carried.packets(way); packets != 1) {
+        sent->add_packets(packets - 1);
+    }
 }
 
 template <bool IsSingle>
@@ -103,12 +201,14 @@ template <bool IsSingle>
     }
 
     const bool is_new = way.generation != known.from.generation;
+    if (is_new) [[unlikely]] {
+        way.sent = tally_for(sq, way.headers);
+    }
     if (is_new && ib::is_multicast(way.headers.dlid)) [[unlikely]] {
         if constexpr (IsSingle) {
             return {outcome::not_single, 0};
         } else {
-            result = way.is_open ? deliver_to_group(dev, way, outgoing, local, sq.progress)
-                                 : outcome::silence;
+            result = deliver_to_group(dev, way, outgoing, local, sq.progress);
         }
     } else {
         if (is_new) [[unlikely]] {
@@ -128,6 +228,7 @@ template <bool IsSingle>
         }
     }
     sq.psn = outgoing.next_psn(way);
+    count<IsSingle>(dev, sq, way, outgoing);
     return {outcome::done, outgoing.length};
 }
 

@@ -20,11 +20,14 @@ namespace uhca::hca {
     return 1U << static_cast<unsigned>(event);
 }
 
-// Every event but `established` also fails the QP. The event comes first: should this process die
-// after it, the daemon does the rest.
+[[nodiscard]] constexpr bool fails_qp(std::uint32_t event_bits) {
+    return event_bits >= bit_of(qp_event::invalid_request);
+}
+
+// The event comes before the failure: should this process die after it, the daemon does the rest.
 [[gnu::noinline, gnu::cold]] inline void raise(device& dev, host& on, qp& pair, qp_event event) {
     pair.events.atomic().fetch_or(bit_of(event));
-    if (event != qp_event::established) {
+    if (fails_qp(bit_of(event))) {
         set_state(pair, hw::qp_state::error);
     }
     dev.notify(on, pair);

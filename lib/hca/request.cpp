@@ -1,6 +1,7 @@
 #include "hca/request.h"
 
 #include "hca/completion.h"
+#include "hca/paths.h"
 
 namespace uhca::hca {
 namespace {
@@ -26,19 +27,19 @@ std::uint32_t issuable_opcodes(transport service, std::uint32_t rights) {
 template <typename Path>
 void address(host& on, const qp& pair, const Path& path, route& way) {
     const qp_context& context = pair.context;
-    const std::uint32_t port_pkey = context.primary.port_pkey.load();
-    const port& from = on.port_at(hw::qp_path::port.of(port_pkey));
+    const path_view own = view_of(on, context.primary);
+    const port& from = own.from;
     const std::uint32_t destination = path.destination.load();
     const std::uint32_t service = path.service.load();
     way.generation = 0;
-    way.is_open = from.active.get();
+    way.origin = from.link;
 
     envelope& headers = way.headers;
     headers.service = pair.service();
     headers.mtu = static_cast<std::uint8_t>(qp_context::mtu.of(context.sizes.load()));
-    headers.pkey = from.pkeys[hw::qp_path::pkey_index.of(port_pkey) % from.pkeys.size()].get();
+    headers.pkey = own.pkey;
     headers.source_qpn = context.local_qpn.load();
-    headers.slid = from.lid.get();
+    headers.slid = from.lid_with(address_vector::source_path_bits.of(destination));
     headers.dlid = static_cast<ib::lid>(address_vector::dlid.of(destination));
     headers.service_level = static_cast<std::uint8_t>(address_vector::service_level.of(service));
     headers.has_grh = address_vector::has_grh.of(destination);

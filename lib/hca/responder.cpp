@@ -1,5 +1,7 @@
 #include "hca/responder.h"
 
+#include "hca/paths.h"
+
 namespace uhca::hca {
 namespace {
 
@@ -50,6 +52,31 @@ bool is_addressed(const route& way) {
            (headers.service == transport::uc || context.remote_qpn.load() == headers.source_qpn);
 }
 
+bool comes_by(const route& way, const hw::qp_path& path) {
+    const path_view own = view_of(*way.to.on, path);
+    return own.port_number == way.port && own.dlid == way.headers.slid &&
+           own.slid == way.headers.dlid;
+}
+
+// A request from the peer that comes by the alternate path asks an armed QP to migrate. It must
+// wait until the daemon has seen to that.
+bool must_migrate_first(device& dev, const route& way) {
+    qp& pair = *way.to.pair;
+    const qp_context& context = pair.context;
+    if (!is_armed(context) || pair.number.get() != way.headers.destination_qpn ||
+        pair.state() < hw::qp_state::rtr || pair.state() == hw::qp_state::error ||
+        pair.service() != way.headers.service || comes_by(way, context.primary)) {
+        return false;
+    }
+    if (!comes_by(way, context.alternate)) {
+        raise(dev, *way.to.on, pair, qp_event::migration_error);
+        return false;
+    }
+    pair.peer_has_migrated.set(true);
+    dev.notify(*way.to.on, pair);
+    return true;
+}
+
 // All packets of a message but the last must be exactly as long as the responder's MTU.
 std::uint32_t longest_accepted(const route& way) {
     const std::uint32_t mtu = qp_context::mtu.of(way.to.pair->context.sizes.load());
@@ -73,6 +100,9 @@ claim_on<claim_kind::word>& claim_on_word(host& on, const memory::span& word) {
 
 [[gnu::noinline]] outcome admit(device& dev, route& way, std::uint64_t generation) {
     way.generation = 0;
+    if (must_migrate_first(dev, way)) {
+        return outcome::busy;
+    }
     if (!is_addressed(way)) {
         return outcome::silence;
     }
@@ -86,6 +116,10 @@ claim_on<claim_kind::word>& claim_on_word(host& on, const memory::span& word) {
         way.to.pair->context.local_qpn, hw::be32{0}, hw::be32{headers.source_qpn},
         hw::be32{hw::cqe::service_level(headers.service_level) |
                  hw::cqe::has_grh(headers.service == transport::ud && headers.has_grh) |
+                 hw::cqe::path_bits(
+                     ib::is_multicast(headers.dlid)
+                         ? 0
+                         : ib::path_bits_of(headers.dlid, way.to.on->port_at(way.port).lmc.get())) |
                  hw::cqe::source_lid(static_cast<std::uint32_t>(headers.slid))}};
     way.generation = ib::is_multicast(headers.dlid) ? 0 : generation;
     return outcome::done;

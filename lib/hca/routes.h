@@ -211,6 +211,20 @@ struct count_traffic {
     }
 };
 
+// Counts packets along their route, as far as it goes. What a port sends to itself counts too.
+inline route_end count_route(wiring& subnet, port_id from, packet_address to, traffic amount) {
+    const count_traffic counting{amount, ib::is_multicast(to.dlid)};
+    wired_port& own = subnet.at(from);
+    if (counting.is_multicast) {
+        walk_multicast(subnet, from, to, route_start::sent, [](route_end) {}, counting);
+        return {route_fate::arrives, false, &own};
+    }
+    if (own.owns(to.dlid)) {
+        counting(own, &own);
+    }
+    return walk(subnet, from, to, route_start::sent, counting);
+}
+
 // Adds packets that were lost to the error counter that a switch has for that cause.
 inline void count_loss(route_end end, std::uint64_t packets) {
     using enum ib::port_counter;

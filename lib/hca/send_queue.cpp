@@ -154,6 +154,7 @@ template <bool IsDatagram>
     std::uint32_t unreported = 0;
     run_train<IsDatagram>(dev, pair, known, [&](std::uint32_t length) {
         count_carried(pair.sq, length);
+        known.way.sent->add_message(words_for(length));
         if (is_signalled(pair.sq, known.from)) {
             unreported = length;
             return false;

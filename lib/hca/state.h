@@ -6,6 +6,7 @@
 
 #include "hca/bearings.h"
 #include "hca/incident_table.h"
+#include "hca/tally.h"
 #include "hca/wiring.h"
 #include "hw/cqe.h"
 #include "hw/qp_context.h"
@@ -81,7 +82,7 @@ struct send_progress {
 
 struct alignas(4) port_address {
     host_id host;
-    std::uint16_t port; // 0: no port has this LID
+    std::uint16_t port; // 0: none
 };
 
 // An injected fault: the request that brings the countdown to 0 fails.
@@ -115,11 +116,19 @@ struct send_queue {
     std::uint32_t eager_stalls_seen;
 
     bearings owners_bearings;
+    tallies sent;
     planned_failure planned;
 };
 
 // Bits of qp::events, which the engine sets and the daemon reports.
-enum class qp_event : std::uint8_t { established, invalid_request, access_error, fatal };
+enum class qp_event : std::uint8_t {
+    established,
+    migration_error,
+    // These fail the QP.
+    invalid_request,
+    access_error,
+    fatal,
+};
 
 struct alignas(line_pair) qp {
     // The counters and PSNs in it are those of the last command. The live ones are in sq and rq, as
@@ -128,6 +137,7 @@ struct alignas(line_pair) qp {
     cell<std::uint32_t> number; // 0 while the entry is free
     cell<process_id> owner;
     cell<std::uint32_t> events;
+    cell<bool> peer_has_migrated; // the daemon then moves this QP too
     bool blocks_own_multicast;
 
     alignas(line_pair) send_queue sq;
@@ -245,17 +255,24 @@ struct ring_set {
     std::array<cell<ring_id>, 64> rings;
 };
 
+// The engine's copy of what the port's SMA holds.
 struct port {
+    port_id link;
     cell<bool> active;
     cell<ib::lid> lid;
-    cell<ib::lid> sm_lid;
+    cell<std::uint8_t> lmc;
+    cell<std::uint64_t> gid_prefix;
     std::array<cell<std::uint16_t>, hw::pkey_table_length> pkeys;
     std::array<cell<std::uint64_t>, hw::gid_table_length> guids; // 0: unassigned
+    // Until the SMA takes them over.
     cell<std::uint32_t> pkey_violations;
     cell<std::uint32_t> qkey_violations;
 
     [[nodiscard]] ib::gid gid(std::uint32_t index) const {
-        return ib::make_gid(ib::default_subnet_prefix, guids[index % guids.size()].get());
+        return ib::make_gid(gid_prefix.get(), guids[index % guids.size()].get());
+    }
+    [[nodiscard]] ib::lid lid_with(std::uint32_t path_bits) const {
+        return ib::with_path_bits(lid.get(), lmc.get(), path_bits);
     }
 };
 
@@ -269,6 +286,7 @@ struct host {
     host_id id;
     hw::chip chip;
     std::uint32_t mtu; // as a code
+    std::uint32_t port_count;
     std::array<port, hw::port_count> ports;
 
     // An atomic operation holds the claim that its target word hashes to.
@@ -297,7 +315,6 @@ struct fabric_state {
     cell<std::uint64_t> generation;
 
     cell<std::uint32_t> host_count;
-    std::array<cell<port_address>, ib::first_multicast_lid> lid_owners;
     std::array<cell<std::uint32_t>, max_hosts> multicast_groups; // how many each host is in
     memory::tables memory;
     std::array<ring_set, memory::max_processes> ring_sets;

@@ -15,9 +15,10 @@ inline void allow_trains(bearings& known) {
     // Tavor's address vectors lie in registered memory, and a GRH is part of the payload.
     const bool is_plain = known.from.service != hw::transport::ud ||
                           (known.from.chip == hw::chip::arbel && !way.headers.has_grh);
-    way.longest_in_train = is_plain ? std::min({ib::mtu_bytes(way.headers.mtu),
-                                                way.longest_accepted, known.from.longest_message})
-                                    : 0;
+    way.longest_in_train = is_plain && way.sent != nullptr
+                               ? std::min({ib::mtu_bytes(way.headers.mtu), way.longest_accepted,
+                                           known.from.longest_message})
+                               : 0;
 }
 
 [[nodiscard]] inline bool may_join_train(const send_queue& sq) {

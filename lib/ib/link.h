@@ -16,6 +16,15 @@ inline constexpr std::uint32_t first_multicast_lid = 0xc000;
     return static_cast<std::uint32_t>(address) >= first_multicast_lid;
 }
 
+// A port has 2^lmc LIDs, which differ in their path bits.
+[[nodiscard]] constexpr unsigned path_bits_of(lid address, unsigned lmc) {
+    return static_cast<unsigned>(address) & ((1U << lmc) - 1);
+}
+[[nodiscard]] constexpr lid with_path_bits(lid base, unsigned lmc, unsigned bits) {
+    return static_cast<lid>((static_cast<unsigned>(base) >> lmc << lmc) |
+                            path_bits_of(static_cast<lid>(bits), lmc));
+}
+
 using gid = std::array<hw::be32, 4>;
 inline constexpr std::uint64_t default_subnet_prefix = 0xfe80'0000'0000'0000;
 

@@ -1,20 +1,40 @@
 #include "subnet/manager.h"
 
 namespace uhca::subnet {
+namespace {
 
-void bring_up(hca::fabric_state& fabric, hca::host& added) {
-    constexpr std::uint32_t manager_lid = 1;
-    static_assert(manager_lid + (hca::max_hosts * hw::port_count) < ib::first_multicast_lid);
+void route_to(node& hub, std::uint8_t exit, ib::lid lid, const node* previous) {
+    hub.tables->set_port(static_cast<std::size_t>(lid), exit);
+    hub.tables->linear_top.set(std::max(lid, hub.tables->linear_top.get()));
+    for (port& each : hub.ports) {
+        if (each.peer != nullptr && each.peer->owner.is_switch() && &each.peer->owner != previous) {
+            route_to(each.peer->owner, each.peer->number, lid, &hub);
+        }
+    }
+}
 
-    for (std::uint16_t number = 1; number <= hw::port_count; ++number) {
-        const std::uint32_t lid =
-            manager_lid + (static_cast<std::uint32_t>(added.id) * hw::port_count) + number;
-        hca::port& port = added.port_at(number);
-        port.lid.set(static_cast<ib::lid>(lid));
-        port.sm_lid.set(ib::lid{manager_lid});
-        port.pkeys[0].set(ib::default_pkey);
-        port.active.set(true);
-        fabric.lid_owners[lid].publish({added.id, number});
+} // namespace
+
+void bring_up(network& subnet) {
+    unsigned last_lid = 0;
+    subnet.set_open_multicast(true);
+    for (node& each : subnet.nodes()) {
+        for (port& end : each.ports) {
+            if (end.is_end_port()) {
+                const auto lid = static_cast<ib::lid>(++last_lid);
+                if (end.lid() != lid) {
+                    ib::port_info::base_lid.set(end.info, lid);
+                    ib::port_info::sm_lid.set(end.info, ib::lid{1});
+                    port& last = each.is_switch() ? end : *end.peer;
+                    route_to(last.owner, last.number, lid, nullptr);
+                    subnet.publish(end);
+                }
+            }
+            if (end.state() == ib::port_state::init) {
+                ib::port_info::state.set(end.info, ib::port_state::active);
+                subnet.publish(end);
+            }
+        }
     }
 }
 

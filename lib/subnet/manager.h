@@ -1,11 +1,11 @@
-// The built-in subnet manager. All ports hang on one switch, which holds the manager and LID 1.
+// The built-in subnet manager. The first switch holds it, and LID 1.
 #pragma once
 
-#include "hca/state.h"
+#include "subnet/network.h"
 
 namespace uhca::subnet {
 
-// Gives each port of a new host its LID and the default partition, and makes it active.
-void bring_up(hca::fabric_state& fabric, hca::host& added);
+// Gives each new port its LID and its routes, and makes it active.
+void bring_up(network& subnet);
 
 } // namespace uhca::subnet

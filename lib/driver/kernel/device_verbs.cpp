@@ -1,5 +1,5 @@
-#include "driver/kernel/identity.h"
 #include "driver/kernel/verbs.h"
+#include "hw/identity.h"
 
 #include <rdma/mthca-abi.h>
 
@@ -17,7 +17,7 @@ void get_context(verbs_call& call) {
 }
 
 void query_device(verbs_call& call) {
-    const card_identity card = identity_of(call.hca().chip);
+    const hw::card_identity card = hw::identity_of(call.hca().chip);
     const hw::chip_limits limits = hw::limits_of(call.hca().chip);
     const auto guid = hw::be64{call.opened.host.guid}.stored();
     constexpr std::uint64_t page_sizes = 0xfffff000;
@@ -27,15 +27,16 @@ void query_device(verbs_call& call) {
                .fw_ver = (std::uint64_t{card.firmware[0]} << 32) |
                          (std::uint64_t{card.firmware[1]} << 16) | card.firmware[2],
                .node_guid = guid,
-               .sys_image_guid = guid,
+               .sys_image_guid = hw::be64{call.opened.host.node.system_guid}.stored(),
                .max_mr_size = ~0ULL,
                .page_size_cap = page_sizes,
-               .vendor_id = mellanox_oui,
+               .vendor_id = hw::mellanox_oui,
                .vendor_part_id = card.pci_device,
                .hw_ver = card.revision,
                .max_qp = hw::qp_table.usable(),
                .max_qp_wr = limits.queue_depth,
                .device_cap_flags = IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR |
+                                   IBV_DEVICE_AUTO_PATH_MIG | IBV_DEVICE_PORT_ACTIVE_EVENT |
                                    IBV_DEVICE_CHANGE_PHY_PORT | IBV_DEVICE_UD_AV_PORT_ENFORCE |
                                    IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN |
                                    IBV_DEVICE_MEM_WINDOW,
@@ -58,39 +59,36 @@ void query_device(verbs_call& call) {
                .max_srq_sge = limits.srq_sges,
                .max_pkeys = hw::pkey_table_length,
                .local_ca_ack_delay = ack_delay,
-               .phys_port_cnt = hw::port_count});
+               .phys_port_cnt = static_cast<std::uint8_t>(call.hca().port_count)});
 }
 
 void query_port(verbs_call& call) {
+    namespace info = ib::port_info;
     const auto command = call.in.take<ib_uverbs_query_port>();
-    require(command.port_num >= 1 && command.port_num <= hw::port_count);
-    const hca::port& port = call.hca().port_at(command.port_num);
-    const auto mtu = static_cast<std::uint8_t>(call.hca().mtu);
-    // In PortInfo's encodings.
-    constexpr std::uint8_t one_data_lane = 1;
-    constexpr std::uint8_t width_4x = 2;
-    constexpr std::uint8_t speed_sdr = 1;
-    constexpr std::uint8_t link_up = 5;
-    constexpr std::uint8_t subnet_timeout = 18;
-    append(call.response,
-           ib_uverbs_query_port_resp{.port_cap_flags = port_capabilities,
-                                     .max_msg_sz = hw::max_message_bytes,
-                                     .bad_pkey_cntr = port.pkey_violations.get(),
-                                     .qkey_viol_cntr = port.qkey_violations.get(),
-                                     .gid_tbl_len = hw::gid_table_length,
-                                     .pkey_tbl_len = hw::pkey_table_length,
-                                     .lid = static_cast<std::uint16_t>(port.lid.get()),
-                                     .sm_lid = static_cast<std::uint16_t>(port.sm_lid.get()),
-                                     .state = static_cast<std::uint8_t>(
-                                         port.active.get() ? IBV_PORT_ACTIVE : IBV_PORT_INIT),
-                                     .max_mtu = mtu,
-                                     .active_mtu = mtu,
-                                     .max_vl_num = one_data_lane,
-                                     .subnet_timeout = subnet_timeout,
-                                     .active_width = width_4x,
-                                     .active_speed = speed_sdr,
-                                     .phys_state = link_up,
-                                     .link_layer = IBV_LINK_LAYER_INFINIBAND});
+    require(command.port_num >= 1 && command.port_num <= call.hca().port_count);
+    const port_attributes port =
+        query_attributes(call.core.network, call.opened.host.node.port_at(command.port_num));
+    append(call.response, ib_uverbs_query_port_resp{
+                              .port_cap_flags = info::capabilities.of(port.info),
+                              .max_msg_sz = hw::max_message_bytes,
+                              .bad_pkey_cntr = info::pkey_violations.of(port.info),
+                              .qkey_viol_cntr = info::qkey_violations.of(port.info),
+                              .gid_tbl_len = hw::gid_table_length,
+                              .pkey_tbl_len = hw::pkey_table_length,
+                              .lid = static_cast<std::uint16_t>(info::base_lid.of(port.info)),
+                              .sm_lid = static_cast<std::uint16_t>(info::sm_lid.of(port.info)),
+                              .state = static_cast<std::uint8_t>(info::state.of(port.info)),
+                              .max_mtu = info::mtu_capacity.of(port.info),
+                              .active_mtu = info::neighbour_mtu.of(port.info),
+                              .lmc = info::lmc.of(port.info),
+                              .max_vl_num = info::lane_capacity.of(port.info),
+                              .sm_sl = info::sm_service_level.of(port.info),
+                              .subnet_timeout = info::subnet_timeout.of(port.info),
+                              .init_type_reply = info::init_type_reply.of(port.info),
+                              .active_width = static_cast<std::uint8_t>(port.rate.width),
+                              .active_speed = static_cast<std::uint8_t>(port.rate.speed),
+                              .phys_state = static_cast<std::uint8_t>(info::physical.of(port.info)),
+                              .link_layer = IBV_LINK_LAYER_INFINIBAND});
 }
 
 void report(event_source& source, ibv_event_type event) {

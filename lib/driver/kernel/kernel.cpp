@@ -2,12 +2,15 @@
 
 #include "cm/addresses.h"
 #include "driver/kernel/sysfs.h"
+#include "driver/kernel/traffic.h"
 #include "driver/kernel/verbs.h"
 #include "hca/upkeep.h"
 #include "subnet/manager.h"
 
 #include <fmt/core.h>
+#include <fstream>
 #include <poll.h>
+#include <sys/stat.h>
 
 namespace uhca::driver {
 namespace {
@@ -15,8 +18,14 @@ namespace {
 using memory::process_id;
 using memory::way;
 
-constexpr std::uint64_t mellanox_guids = 0x0002'c902'0000'0000;
-constexpr std::uint32_t guids_per_host = 4;
+// The same for one folder on one machine, so that GUIDs stay as they were when it starts again.
+std::uint64_t identity_of_fabric(const std::filesystem::path& folder) {
+    std::string boot;
+    std::ifstream{"/proc/sys/kernel/random/boot_id"} >> boot;
+    struct stat mounts{};
+    stat("/proc/self/ns/mnt", &mounts);
+    return std::hash<std::string>{}(fmt::format("{} {} {}", boot, mounts.st_ino, folder.native()));
+}
 
 std::uint32_t salt_of(const hca::host& hardware) {
     constexpr std::uint32_t spread = 101;
@@ -38,10 +47,9 @@ void check_host_name(const std::string& name) {
 
 } // namespace
 
-host_driver::host_driver(hca::host& hardware, std::string host_name)
-    : hca(hardware), name(std::move(host_name)),
-      guid(mellanox_guids + (guids_per_host * (static_cast<std::uint64_t>(hardware.id) + 1))),
-      pd_numbers({1U << 16, 4}, 16, 0), mpt_numbers(hw::mpt_table, 32, salt_of(hardware)),
+host_driver::host_driver(hca::host& hardware, subnet::node& adapter)
+    : hca(hardware), node(adapter), guid(adapter.guid), pd_numbers({1U << 16, 4}, 16, 0),
+      mpt_numbers(hw::mpt_table, 32, salt_of(hardware)),
       cq_numbers(hw::cq_table, 24, salt_of(hardware)),
       srq_numbers(hw::srq_table, std::countr_zero(hw::srq_table.entries), 0),
       qp_numbers(hw::qp_table, 24, salt_of(hardware)) {}
@@ -49,12 +57,17 @@ host_driver::host_driver(hca::host& hardware, std::string host_name)
 kernel::kernel(os::event_loop& events, std::filesystem::path hosts_folder,
                std::function<void(process_id)> on_departure)
     : loop(events), fabric(hca::fabric_memory::create()), engine(fabric, process_id::daemon, *this),
+      network(loop, log, fabric.state(), identity_of_fabric(hosts_folder)),
       addresses(std::make_shared<cm::address_table>(loop, fabric)), backings(engine),
       ring_ids({hca::max_rings, 1}, std::countr_zero(hca::max_rings), 0),
       _hosts_folder(std::move(hosts_folder)), _on_departure(std::move(on_departure)),
       _process_ids({memory::max_processes, 2}, std::countr_zero(memory::max_processes), 0) {
     memory::worker::probe_remote_fences(engine.state.memory);
     engine.state.forget_routes();
+    _port_events = network.port_changes.add([this](subnet::port& end, subnet::port_change what) {
+        handle_port_event(*this, end, what);
+    });
+    _counting = network.before_counting.add([this] { count_all_traffic(*this); });
     if (!engine.enter()) {
         os::fail(ENOMEM);
     }
@@ -62,29 +75,56 @@ kernel::kernel(os::event_loop& events, std::filesystem::path hosts_folder,
 
 void kernel::ensure_host(const requests::ensure_host& wanted, const std::string& name) {
     check_host_name(name);
-    if (const auto found = std::ranges::find(hosts, name, &host_driver::name);
-        found != hosts.end()) {
-        const hca::host& existing = found->hca;
-        if ((wanted.has_chip && wanted.chip != existing.chip) ||
-            (wanted.mtu_bytes != 0 && wanted.mtu_bytes != ib::mtu_bytes(existing.mtu))) {
-            os::fail(EEXIST,
-                     fmt::format("host '{}' is already on this fabric with --model {} --mtu {}; "
-                                 "name another with --node",
-                                 name, hw::name_of(existing.chip), ib::mtu_bytes(existing.mtu)));
-        }
-        return;
+    const std::uint8_t mtu =
+        subnet::cards_mtu + (wanted.mtu_bytes > ib::mtu_bytes(subnet::cards_mtu) ? 1 : 0);
+    subnet::node* adapter = network.find_node(name);
+    if (adapter == nullptr) {
+        adapter = &network.add_cabled_host(
+            {.name = name, .chip = wanted.has_chip ? wanted.chip : hw::chip::arbel, .mtu = mtu});
+        subnet::bring_up(network);
     }
-    constexpr std::uint32_t cards_mtu = 4;
-    const std::uint32_t mtu =
-        wanted.mtu_bytes == ib::mtu_bytes(cards_mtu + 1) ? cards_mtu + 1 : cards_mtu;
-    hca::host& hardware = fabric.add_host(wanted.has_chip ? wanted.chip : hw::chip::arbel, mtu);
-    host_driver& added = hosts.emplace_back(hardware, "");
-    for (std::uint32_t number = 1; number <= hw::port_count; ++number) {
-        hardware.port_at(number).guids[0].set(added.guid + number);
+    if (adapter->is_switch()) {
+        os::fail(EINVAL, fmt::format("'{}' is a switch; name a host with --node", name));
     }
-    subnet::bring_up(fabric.state(), hardware);
-    write_sysfs(_hosts_folder / name, added, name);
-    added.name = name; // only now: a host whose files could not be written must not be found
+    // What a topology says of a node holds for the subnet, and leaves its programs the choice.
+    if (wanted.has_chip && adapter->hardware == nullptr) {
+        adapter->chip = wanted.chip;
+    }
+    if ((wanted.has_chip && wanted.chip != adapter->chip) ||
+        (wanted.mtu_bytes != 0 && mtu != adapter->mtu)) {
+        os::fail(EEXIST,
+                 fmt::format("host '{}' is already on this fabric with --model {} --mtu {}; "
+                             "name another with --node",
+                             name, hw::name_of(adapter->chip), ib::mtu_bytes(adapter->mtu)));
+    }
+    host_driver& host = adapter->hardware != nullptr
+                            ? hosts[static_cast<std::size_t>(adapter->hardware->id)]
+                            : start_driver(*adapter);
+    if (host.name.empty()) {
+        host.folder = _hosts_folder / name;
+        write_sysfs(host);
+        host.name = name; // only now: a host whose files could not be written must not be found
+    } else if (name != host.name && !std::filesystem::is_symlink(_hosts_folder / name)) {
+        std::filesystem::create_directory_symlink(host.name, _hosts_folder / name);
+    }
+}
+
+host_driver& kernel::start_driver(subnet::node& adapter) {
+    host_driver& added = hosts.emplace_back(fabric.add_host(adapter.chip, adapter.mtu), adapter);
+    network.attach_hardware(adapter, added.hca);
+    for (subnet::port& end : std::span{adapter.ports}.first(added.hca.port_count)) {
+        added.ports.push_back({query_attributes(network, end), {}});
+    }
+    return added;
+}
+
+host_driver* kernel::find_host(const std::string& name) {
+    const subnet::node* adapter = network.find_node(name);
+    if (adapter == nullptr || adapter->hardware == nullptr) {
+        return nullptr;
+    }
+    host_driver& host = hosts[static_cast<std::size_t>(adapter->hardware->id)];
+    return host.name.empty() ? nullptr : &host;
 }
 
 member& kernel::join(const requests::join& request, std::string command,
@@ -197,8 +237,8 @@ void kernel::clean_up(member& process, std::chrono::microseconds patience) {
 }
 
 std::pair<context&, os::unique_fd> kernel::open_device(member& process, const std::string& host) {
-    const auto found = std::ranges::find(hosts, host, &host_driver::name);
-    if (found == hosts.end()) {
+    host_driver* found = find_host(host);
+    if (found == nullptr) {
         os::fail(ENODEV);
     }
     os::pipe_ends ends = os::make_pipe();

@@ -6,6 +6,7 @@
 #include "driver/kernel/objects.h"
 #include "driver/kernel/qp_watcher.h"
 #include "subnet/event_log.h"
+#include "subnet/wire.h"
 
 #include <filesystem>
 
@@ -27,15 +28,20 @@ public:
     subnet::event_log log;
     hca::fabric_memory fabric;
     hca::device engine;
+    subnet::network network;
+    subnet::wire wire{network, engine};
     std::shared_ptr<cm::address_table> addresses;
     backing_table backings;
     number_pool ring_ids;
-    std::deque<host_driver> hosts; // by id
+    std::deque<host_driver> hosts; // by id; only those that have been used
     std::map<memory::process_id, member> members;
     qp_watcher::registry qp_watchers;
     std::shared_ptr<incident_reporter> incidents;
 
+    // Adds the node unless the subnet has it, and starts its driver unless that runs.
     void ensure_host(const requests::ensure_host& wanted, const std::string& name);
+    // Null unless a program has used it.
+    [[nodiscard]] host_driver* find_host(const std::string& name);
 
     [[nodiscard]] member& join(const requests::join& request, std::string command,
                                std::vector<os::unique_fd> files);
@@ -67,6 +73,7 @@ private:
     };
 
     void schedule(hca::notice object, std::chrono::nanoseconds delay);
+    host_driver& start_driver(subnet::node& adapter);
     void recover_from(memory::process_id dead);
     void clean_up(member& process, std::chrono::microseconds patience);
 
@@ -75,6 +82,8 @@ private:
     number_pool _process_ids;
     std::uint32_t _contexts_opened = 0;
     std::map<hca::notice, appointment> _appointments;
+    subnet::subscription _port_events;
+    subnet::subscription _counting;
 };
 
 // The waits between attempts at something that throws try_again.

@@ -3,14 +3,20 @@
 
 #include "driver/kernel/event_channel.h"
 #include "driver/kernel/numbers.h"
+#include "driver/kernel/ports.h"
 #include "driver/kernel/qp_attributes.h"
 #include "driver/protocol.h"
 #include "memory/range_index.h"
 #include "memory/unmap_watch.h"
 
+#include <filesystem>
 #include <map>
 #include <set>
 #include <unordered_map>
+
+namespace uhca::subnet {
+struct node;
+}
 
 namespace uhca::driver {
 
@@ -106,13 +112,18 @@ struct qp_object : event_source {
     std::set<group_name> groups{};
     bool wants_drained_event = false;
     unsigned visits_in_error = 0;
+    std::vector<hca::message_sums> counted{}; // of its tallies, what the ports' counters have
 };
 
+// A node that a program has used.
 struct host_driver {
-    host_driver(hca::host& hardware, std::string host_name);
+    host_driver(hca::host& hardware, subnet::node& adapter);
 
     hca::host& hca;
-    std::string name;
+    subnet::node& node;
+    std::string name; // the first that it was given for --node
+    std::filesystem::path folder;
+    std::vector<port_record> ports;
     std::uint64_t guid;
     number_pool pd_numbers;
     number_pool mpt_numbers;

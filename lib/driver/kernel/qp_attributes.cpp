@@ -1,5 +1,6 @@
 #include "driver/kernel/qp_attributes.h"
 
+#include "hca/paths.h"
 #include "hw/address_vector.h"
 #include "ib/link.h"
 #include "os/file.h"
@@ -174,6 +175,9 @@ void put_destination(qp_path& path, const ib_uverbs_qp_dest& to) {
 void put_paths(qp_context& context, const ib_uverbs_modify_qp& command) {
     const auto has = [&command](ibv_qp_attr_mask bit) { return (command.attr_mask & bit) != 0; };
     qp_path& path = context.primary;
+    if (asks_for_migration(context, command)) {
+        take_alternate_path(context);
+    }
     if (has(IBV_QP_PORT)) {
         put_port(path, command.port_num);
     }
@@ -201,6 +205,12 @@ void put_paths(qp_context& context, const ib_uverbs_modify_qp& command) {
         require(code.has_value());
         put(context.flags, qp_context::migration,
             static_cast<hw::migration_state>(code.value_or(0)));
+    }
+    // A card waits to hear that its peer is ready too. Moving to an unready peer fails no worse
+    // than staying on a dead path, so this one does not.
+    if (qp_context::migration.of(context.flags.value()) == hw::migration_state::rearm &&
+        qp_path::port.of(context.alternate.port_pkey.value()) != 0) {
+        put(context.flags, qp_context::migration, hw::migration_state::armed);
     }
 }
 
@@ -279,6 +289,18 @@ ib_uverbs_qp_dest destination_of(const qp_path& path) {
 
 ibv_qp_state verbs_state(hw::qp_state state) {
     return verbs_states[static_cast<std::size_t>(state) % verbs_states.size()];
+}
+
+bool asks_for_migration(const qp_context& context, const ib_uverbs_modify_qp& command) {
+    return (command.attr_mask & IBV_QP_PATH_MIG_STATE) != 0 &&
+           command.path_mig_state == IBV_MIG_MIGRATED && hca::is_armed(context);
+}
+
+void take_alternate_path(qp_context& context) {
+    // The RNR retry count is the QP's, although each path holds it.
+    const be32 kept{context.alternate.destination.value() & qp_path::rnr_retries.mask};
+    context.primary = std::exchange(context.alternate, {.destination = kept});
+    put(context.flags, qp_context::migration, hw::migration_state::migrated);
 }
 
 qp_attributes modified(const qp_setup& setup, qp_attributes current,

@@ -41,6 +41,11 @@ struct qp_attributes {
 
 [[nodiscard]] ibv_qp_state verbs_state(hw::qp_state state);
 
+[[nodiscard]] bool asks_for_migration(const hw::qp_context& context,
+                                      const ib_uverbs_modify_qp& command);
+// The alternate path becomes the primary one, and none is left.
+void take_alternate_path(hw::qp_context& context);
+
 // Throws EINVAL unless the transition exists and has the attributes that it needs and no others.
 [[nodiscard]] qp_attributes modified(const qp_setup& setup, qp_attributes current,
                                      const ib_uverbs_modify_qp& command);

@@ -1,3 +1,5 @@
+#include "driver/kernel/migration.h"
+#include "driver/kernel/traffic.h"
 #include "driver/kernel/verbs.h"
 #include "hca/receive_queue.h"
 #include "hca/ring.h"
@@ -76,6 +78,7 @@ void reset_queues(qp_object& qp) {
     reset(qp.pair.rq, qp.setup.shape.rq);
     qp.pair.established = false;
     qp.pair.events.set(0);
+    qp.pair.peer_has_migrated.set(false);
     qp.visits_in_error = 0;
     load(qp, {});
 }
@@ -89,13 +92,14 @@ void empty_ring_of(kernel& core, qp_object& qp) {
 
 void report_events(qp_object& qp) {
     using hca::qp_event;
-    constexpr std::array<std::pair<qp_event, ibv_event_type>, 4> names{
+    constexpr std::array<std::pair<qp_event, ibv_event_type>, 5> names{
         {{qp_event::established, IBV_EVENT_COMM_EST},
+         {qp_event::migration_error, IBV_EVENT_PATH_MIG_ERR},
          {qp_event::invalid_request, IBV_EVENT_QP_REQ_ERR},
          {qp_event::access_error, IBV_EVENT_QP_ACCESS_ERR},
          {qp_event::fatal, IBV_EVENT_QP_FATAL}}};
     const std::uint32_t events = qp.pair.events.atomic().exchange(0);
-    if ((events & ~hca::bit_of(qp_event::established)) != 0) {
+    if (hca::fails_qp(events)) {
         hca::set_state(qp.pair, qp_state::error);
     }
     for (const auto& [event, name] : names) {
@@ -202,6 +206,7 @@ void create_qp(verbs_call& call) {
     pair.sq.buffer = buffer.start;
     pair.sq.listed = false;
     pair.sq.watched = false;
+    std::construct_at(&pair.sq.sent);
 
     pair.rq.buffer = buffer.start;
     pair.rq.record = record;
@@ -224,6 +229,10 @@ void modify_qp(verbs_call& call) {
         report_events(qp);
         const qp_attributes next = modified(qp.setup, attributes_of(qp), command);
         const qp_state state = qp_context::state.of(next.context.flags.value());
+        require(std::max(hw::qp_path::port.of(next.context.primary.port_pkey.value()),
+                         hw::qp_path::port.of(next.context.alternate.port_pkey.value())) <=
+                call.hca().port_count);
+        count_traffic_of(call.core, qp);
         call.core.engine.state.forget_routes();
         if (state == qp_state::reset) {
             empty_ring_of(call.core, qp);
@@ -233,6 +242,9 @@ void modify_qp(verbs_call& call) {
         if (state == qp_state::draining) {
             qp.wants_drained_event = (command.attr_mask & IBV_QP_EN_SQD_ASYNC_NOTIFY) != 0 &&
                                      command.en_sqd_async_notify != 0;
+        }
+        if (asks_for_migration(qp.pair.context, command)) {
+            after_migration(qp);
         }
         load(qp, next);
     }
@@ -263,6 +275,7 @@ void destroy(kernel& core, qp_object& qp) {
     const whole_qp held{qp.pair};
     empty_ring_of(core, qp);
     leave_all_groups(core, qp);
+    count_traffic_of(core, qp);
     for (qp_watcher* watcher : core.qp_watchers) {
         watcher->destroying(qp);
     }
@@ -284,6 +297,9 @@ void destroy(kernel& core, qp_object& qp) {
 
 hca::next_visit attend(kernel& core, qp_object& qp) {
     report_events(qp);
+    if (!migrate_if_due(core, qp)) {
+        return hca::tick;
+    }
     const bool has_failed = qp.pair.state() == qp_state::error;
     const hca::next_visit for_sends =
         hca::resume_sends(core.engine, qp.owner.host.hca, qp.pair, has_failed);

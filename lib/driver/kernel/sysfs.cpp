@@ -1,7 +1,8 @@
 #include "driver/kernel/sysfs.h"
 
-#include "driver/kernel/identity.h"
+#include "hw/identity.h"
 #include "os/names.h"
+#include "subnet/network.h"
 
 #include <fmt/core.h>
 #include <rdma/ib_user_verbs.h>
@@ -10,18 +11,24 @@ namespace uhca::driver {
 namespace {
 
 namespace fs = std::filesystem;
+namespace info = ib::port_info;
+using hw::device_name;
+using attribute_list = std::vector<std::pair<std::string, std::string>>;
 
 constexpr const char* pci_address = "0000:00:0a.0";
 
-void write_files(const fs::path& folder,
-                 std::initializer_list<std::pair<std::string, std::string>> attributes) {
+void write_file(const fs::path& path, const std::string& value) {
+    const std::string line = value + "\n";
+    const os::unique_fd file = os::open_file(path, O_WRONLY | O_CREAT | O_TRUNC);
+    if (!file || write(file.get(), line.data(), line.size()) < 0) {
+        os::fail(errno, "cannot write a host's files in the fabric's folder");
+    }
+}
+
+void write_files(const fs::path& folder, const attribute_list& attributes) {
     fs::create_directories(folder);
     for (const auto& [name, value] : attributes) {
-        const std::string line = value + "\n";
-        const os::unique_fd file = os::open_file(folder / name, O_WRONLY | O_CREAT | O_TRUNC);
-        if (!file || write(file.get(), line.data(), line.size()) < 0) {
-            os::fail(errno, "cannot write a host's files in the fabric's folder");
-        }
+        write_file(folder / name, value);
     }
 }
 
@@ -36,37 +43,117 @@ std::string guid_text(std::uint64_t guid) {
     return fmt::format("{:04x}:{:04x}:{:04x}:{:04x}", group(48), group(32), group(16), group(0));
 }
 
-void write_port(const fs::path& folder, const hca::port& port) {
+fs::path pci_folder(const fs::path& root) {
+    return root / "sys/devices/pci0000:00" / pci_address;
+}
+
+fs::path port_folder(const fs::path& root, unsigned number) {
+    return pci_folder(root) / "infiniband" / device_name / "ports" / std::to_string(number);
+}
+
+// A reader sees the old file or the new one, whole.
+void replace_changed(const host_driver& host, const fs::path& folder, const attribute_list& before,
+                     const attribute_list& now) {
+    const fs::path draft = host.folder / "draft";
+    for (std::size_t index = 0; index < now.size(); ++index) {
+        if (now[index] != before[index]) {
+            write_file(draft, now[index].second);
+            fs::rename(draft, folder / now[index].first);
+        }
+    }
+}
+
+attribute_list files_of(const port_attributes& port) {
+    constexpr std::array states{"NOP", "DOWN", "INIT", "ARMED", "ACTIVE"};
+    constexpr std::array physical_states{
+        "<unknown>", "Sleep", "Polling", "Disabled", "PortConfigurationTraining", "LinkUp"};
+    const auto named = [](const auto& names, auto code) {
+        const auto number = static_cast<unsigned>(code);
+        return fmt::format("{}: {}", number, names.at(number));
+    };
     const auto lid_text = [](ib::lid lid) {
         return fmt::format("0x{:x}", static_cast<unsigned>(lid));
     };
-    write_files(folder, {{"lid", lid_text(port.lid.get())},
-                         {"lid_mask_count", "0"},
-                         {"sm_lid", lid_text(port.sm_lid.get())},
-                         {"sm_sl", "0"},
-                         {"state", port.active.get() ? "4: ACTIVE" : "2: INIT"},
-                         {"phys_state", "5: LinkUp"},
-                         {"rate", "10 Gb/sec (4X SDR)"},
-                         {"cap_mask", fmt::format("0x{:08x}", port_capabilities)},
-                         {"link_layer", "InfiniBand"}});
-    for (std::size_t index = 0; index < port.guids.size(); ++index) {
-        const std::uint64_t guid = port.guids[index].get();
-        write_files(folder / "gids",
-                    {{std::to_string(index), guid_text(guid != 0 ? ib::default_subnet_prefix : 0) +
-                                                 ":" + guid_text(guid)}});
+    attribute_list files{{"lid", lid_text(info::base_lid.of(port.info))},
+                         {"lid_mask_count", std::to_string(info::lmc.of(port.info))},
+                         {"sm_lid", lid_text(info::sm_lid.of(port.info))},
+                         {"sm_sl", std::to_string(info::sm_service_level.of(port.info))},
+                         {"phys_state", named(physical_states, info::physical.of(port.info))},
+                         {"rate", subnet::describe(port.rate)},
+                         {"cap_mask", fmt::format("0x{:08x}", info::capabilities.of(port.info))},
+                         {"link_layer", "InfiniBand"},
+                         {"state", named(states, info::state.of(port.info))}};
+    for (std::size_t index = 0; index < port.gids.size(); ++index) {
+        const auto halves = std::bit_cast<std::array<hw::be64, 2>>(port.gids[index]);
+        files.emplace_back(fmt::format("gids/{}", index),
+                           guid_text(halves[0].value()) + ":" + guid_text(halves[1].value()));
     }
     for (std::size_t index = 0; index < port.pkeys.size(); ++index) {
-        write_files(folder / "pkeys",
-                    {{std::to_string(index), fmt::format("0x{:04x}", port.pkeys[index].get())}});
+        files.emplace_back(fmt::format("pkeys/{}", index),
+                           fmt::format("0x{:04x}", port.pkeys[index]));
     }
+    return files;
+}
+
+// As Linux has them: errors from PortCounters, and traffic from the extended counters.
+constexpr std::array error_counter_names{"symbol_error",
+                                         "link_error_recovery",
+                                         "link_downed",
+                                         "port_rcv_errors",
+                                         "port_rcv_remote_physical_errors",
+                                         "port_rcv_switch_relay_errors",
+                                         "port_xmit_discards",
+                                         "port_xmit_constraint_errors",
+                                         "port_rcv_constraint_errors",
+                                         "local_link_integrity_errors",
+                                         "excessive_buffer_overrun_errors",
+                                         "VL15_dropped"};
+constexpr std::array traffic_counter_names{"port_xmit_data",         "port_rcv_data",
+                                           "port_xmit_packets",      "port_rcv_packets",
+                                           "unicast_xmit_packets",   "unicast_rcv_packets",
+                                           "multicast_xmit_packets", "multicast_rcv_packets"};
+
+attribute_list files_of(const port_counter_values& counters) {
+    const auto basic = [&counters](std::size_t index) {
+        return std::to_string(ib::port_counters::places.at(index).of(counters.basic.payload()));
+    };
+    attribute_list files{
+        {"port_xmit_wait", basic(static_cast<std::size_t>(ib::port_counter::transmit_wait))}};
+    for (std::size_t index = 0; index < error_counter_names.size(); ++index) {
+        files.emplace_back(error_counter_names[index], basic(index));
+    }
+    for (std::size_t index = 0; index < traffic_counter_names.size(); ++index) {
+        files.emplace_back(traffic_counter_names[index],
+                           std::to_string(ib::extended_port_counters::place_of(index).of(
+                               counters.extended.payload())));
+    }
+    return files;
+}
+
+void write_port(const fs::path& folder, const port_record& port) {
+    fs::create_directories(folder / "gids");
+    fs::create_directories(folder / "pkeys");
+    write_files(folder, files_of(port.attributes));
+    write_files(folder / "counters", files_of(port.counters));
 }
 
 } // namespace
 
-void write_sysfs(const fs::path& root, const host_driver& host, const std::string& name) {
-    const card_identity card = identity_of(host.hca.chip);
+void update_sysfs(const host_driver& host, unsigned port, const port_attributes& before) {
+    replace_changed(host, port_folder(host.folder, port), files_of(before),
+                    files_of(host.ports.at(port - 1).attributes));
+}
+
+void update_sysfs(const host_driver& host, unsigned port, const port_counter_values& before) {
+    replace_changed(host, port_folder(host.folder, port) / "counters", files_of(before),
+                    files_of(host.ports.at(port - 1).counters));
+}
+
+void write_sysfs(const host_driver& host) {
+    const fs::path& root = host.folder;
+    const hw::card_identity card = hw::identity_of(host.hca.chip);
     const fs::path classes = root / "sys/class";
-    const fs::path pci = root / "sys/devices/pci0000:00" / pci_address;
+    const fs::path pci = pci_folder(root);
     const fs::path device = pci / "infiniband" / device_name;
     const fs::path verbs = pci / "infiniband_verbs" / names::verbs_file;
     const fs::path driver = root / "sys/bus/pci/drivers/ib_mthca";
@@ -79,15 +166,15 @@ void write_sysfs(const fs::path& root, const host_driver& host, const std::strin
                                                hw::pci_vendor_mellanox, card.pci_device)}});
     write_files(device, {{"node_type", "1: CA"},
                          {"node_guid", guid_text(host.guid)},
-                         {"sys_image_guid", guid_text(host.guid)},
-                         {"node_desc", name + " " + device_name},
+                         {"sys_image_guid", guid_text(host.node.system_guid)},
+                         {"node_desc", host.node.description},
                          {"fw_ver", fmt::format("{}.{}.{}", card.firmware[0], card.firmware[1],
                                                 card.firmware[2])},
                          {"hca_type", card.type},
                          {"hw_rev", fmt::format("{:x}", card.revision)},
                          {"board_id", "uhca"}});
-    for (std::uint32_t number = 1; number <= hw::port_count; ++number) {
-        write_port(device / "ports" / std::to_string(number), host.hca.port_at(number));
+    for (std::uint32_t number = 1; number <= host.ports.size(); ++number) {
+        write_port(port_folder(root, number), host.ports[number - 1]);
     }
     write_files(verbs, {{"ibdev", device_name},
                         {"abi_version", "1"},

@@ -2,13 +2,14 @@
 
 #include "driver/kernel/objects.h"
 
-#include <filesystem>
-
 namespace uhca::driver {
 
-// Writes the host's sys/ and dev/ under `root`. They are real folders, so that the preload has only
-// to redirect paths, and whatever a program does with them afterwards works unaided.
-void write_sysfs(const std::filesystem::path& root, const host_driver& host,
-                 const std::string& name);
+// Writes the host's sys/ and dev/ in its folder. They are real folders, so that the preload has
+// only to redirect paths, and whatever a program does with them afterwards works unaided.
+void write_sysfs(const host_driver& host);
+
+// Each rewrites the files that differ between `before` and the port's record.
+void update_sysfs(const host_driver& host, unsigned port, const port_attributes& before);
+void update_sysfs(const host_driver& host, unsigned port, const port_counter_values& before);
 
 } // namespace uhca::driver

@@ -38,8 +38,8 @@ private:
     };
 
     [[nodiscard]] const driver::host_driver& named(const std::string& name) const {
-        const auto found = std::ranges::find(_core.hosts, name, &driver::host_driver::name);
-        if (found == _core.hosts.end()) {
+        const driver::host_driver* found = _core.find_host(name);
+        if (found == nullptr) {
             os::fail(ENODEV, "this fabric has no host '" + name + "'; name another with --node");
         }
         return *found;
@@ -66,7 +66,7 @@ private:
     [[nodiscard]] std::string ports_of(const driver::host_driver& host) const {
         const std::vector<cm::port_ip> owned = _core.addresses->addresses_of(host.hca.id);
         std::string words;
-        for (std::uint16_t number = 1; number <= hw::port_count; ++number) {
+        for (std::uint16_t number = 1; number <= host.hca.port_count; ++number) {
             const hca::port& port = host.hca.port_at(number);
             const auto count = std::ranges::count(owned, number, &cm::port_ip::port);
             words += words_of(host.name,

@@ -2,7 +2,7 @@
 
 #include "hca/paths.h"
 #include "hca/responder.h"
-#include "hca/routes.h"
+#include "hca/route_causes.h"
 #include "hca/window.h"
 
 namespace uhca::hca {
@@ -101,6 +101,8 @@ void lead_to(route& way, host& on, std::uint32_t port, qp& pair) {
             lead_to(way, *on, hw::qp_path::port.of(member.context.primary.port_pkey.load()),
                     member);
             if (!reached.contains(on->id, way.port)) {
+                say_why(dev, fate::dropped, between(way),
+                        "no multicast table leads LID {} to the port of this member", headers.dlid);
                 continue;
             }
             const outcome result = respond(dev, way, 0, outgoing, local, progress);
@@ -114,10 +116,19 @@ void lead_to(route& way, host& on, std::uint32_t port, qp& pair) {
     return outcome::done;
 }
 
-// False if the way ends at no host's port that a program could have a QP on.
-bool leads_to_host(route_end end) {
-    count_loss(end, 1);
-    return end.fate == route_fate::arrives && end.port->has_host.observe();
+// False unless it ends at a port of a host that programs use.
+bool leads_to_host(device& dev, const envelope& headers, packet_address to, route_end end) {
+    if (end.fate != route_fate::arrives) {
+        count_loss(end, 1);
+        explain_loss(dev, between(headers), to, end);
+        return false;
+    }
+    if (!end.port->has_host.observe()) {
+        say_why(dev, fate::dropped, between(headers), "LID {} is that of {}, which has no such QP",
+                to.dlid, dev.state.subnet.id_of(*end.port));
+        return false;
+    }
+    return true;
 }
 
 // Follows the route's headers through the subnet, to a QP's entry.
@@ -125,7 +136,7 @@ bool leads_to_host(route_end end) {
     wiring& subnet = dev.state.subnet;
     const envelope& headers = way.headers;
     const route_end end = walk(subnet, way.origin, address_of(headers));
-    if (!leads_to_host(end)) {
+    if (!leads_to_host(dev, headers, address_of(headers), end)) {
         return outcome::silence;
     }
     host* on = dev.fabric.find(end.port->host.get());
@@ -143,10 +154,11 @@ bool leads_to_host(route_end end) {
         return outcome::done;
     }
     // The answer has the responder's P_Key, and a route of its own.
-    const route_end back = walk(subnet, subnet.id_of(*end.port),
-                                {headers.slid, view_of(*on, pair.context.primary).pkey});
-    return leads_to_host(back) && subnet.id_of(*back.port) == way.origin ? outcome::done
-                                                                         : outcome::silence;
+    const packet_address answer{headers.slid, view_of(*on, pair.context.primary).pkey};
+    const route_end back = walk(subnet, subnet.id_of(*end.port), answer);
+    return leads_to_host(dev, headers, answer, back) && subnet.id_of(*back.port) == way.origin
+               ? outcome::done
+               : outcome::silence;
 }
 
 [[gnu::noinline]] tally* tally_for(send_queue& sq, const envelope& headers) {

@@ -116,7 +116,8 @@ template <typename Cross = just_look>
 // and each cable by which one leaves. The sender's own port is not among them. Each switch passes
 // on one copy at most, however its tables loop.
 //
-// While multicast is open, every link that works carries it, whatever the tables say.
+// While multicast is open, every link of the sender's own fabric carries it, whatever the tables
+// say.
 template <typename Reach, typename Cross = just_look>
 void walk_multicast(wiring& subnet, port_id from, packet_address to, route_start start, Reach reach,
                     Cross cross = {}) {
@@ -130,7 +131,7 @@ void walk_multicast(wiring& subnet, port_id from, packet_address to, route_start
     std::array<visit, deepest> trail; // NOLINT(cppcoreguidelines-pro-type-member-init)
     std::size_t depth = 0;
     std::bitset<max_switches> visited;
-    const bool is_open = subnet.open_multicast.get();
+    const bool is_open = subnet.open_multicast.get() && start == route_start::sent;
     const std::size_t group = static_cast<std::size_t>(to.dlid) - ib::first_multicast_lid;
 
     const auto enter = [&](wired_port& in, bool is_marked) {
@@ -171,10 +172,11 @@ void walk_multicast(wiring& subnet, port_id from, packet_address to, route_start
             group < multicast_table_length &&
             ((tables.multicast[group][number / ports_per_mask].get() >> (number % ports_per_mask)) &
              1) != 0;
-        if (number == here.in->number || !(is_listed || (is_open && number != 0))) {
+        wired_port& out = subnet.sibling(*here.in, number);
+        const bool is_flooded = is_open && number != 0 && !out.is_remote.get();
+        if (number == here.in->number || !(is_listed || is_flooded)) {
             continue;
         }
-        wired_port& out = subnet.sibling(*here.in, number);
         if (number == 0) {
             reach(route_end{route_fate::arrives, here.is_marked, &out});
         } else {

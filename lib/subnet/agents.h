@@ -4,6 +4,7 @@
 #include "subnet/network.h"
 
 #include <map>
+#include <utility>
 
 namespace uhca::subnet {
 
@@ -62,8 +63,8 @@ void show_rate(port& end, ib::link_rate rate);
 // Adds to a counter of PortInfo's, which stops at its greatest value.
 template <typename Field>
 void add_violations(port& at, Field field, std::uint32_t count = 1) {
-    field.set(at.info, static_cast<std::uint16_t>(
-                           std::min<std::uint64_t>(field.of(at.info) + std::uint64_t{count}, 0xffff)));
+    field.set(at.info, static_cast<std::uint16_t>(std::min<std::uint64_t>(
+                           field.of(at.info) + std::uint64_t{count}, 0xffff)));
 }
 
 // False if the SMP must be dropped for its M_Key.

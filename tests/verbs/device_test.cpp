@@ -43,6 +43,7 @@ TEST_F(hca_device, states_the_limits_of_the_real_card) {
 TEST_F(hca_device, advertises_only_capabilities_that_it_has) {
     EXPECT_EQ(hca.attributes().device_cap_flags,
               IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR | IBV_DEVICE_CHANGE_PHY_PORT |
+                  IBV_DEVICE_AUTO_PATH_MIG | IBV_DEVICE_PORT_ACTIVE_EVENT |
                   IBV_DEVICE_UD_AV_PORT_ENFORCE | IBV_DEVICE_SYS_IMAGE_GUID |
                   IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_MEM_WINDOW);
 }

@@ -34,8 +34,8 @@ served_file* file_table::find(file_id id) {
 }
 
 os::unique_fd file_table::open(requests::open_file wanted, const std::string& host) {
-    const auto found = std::ranges::find(_core.hosts, host, &host_driver::name);
-    if (found == _core.hosts.end()) {
+    host_driver* found = _core.find_host(host);
+    if (found == nullptr) {
         os::fail(ENODEV);
     }
     os::pipe_ends ends = os::make_pipe();

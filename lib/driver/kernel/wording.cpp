@@ -89,20 +89,15 @@ std::string cause_of(const kernel& core, const hca::incident& record) {
 
 // Null if it is no host of this fabric.
 const host_driver* host_of(const kernel& core, const hca::party& end) {
-    hca::host_id id = end.host;
-    if (!end.has_host) {
-        if (ib::is_multicast(end.lid)) {
-            return nullptr;
-        }
-        const hca::port_address owner =
-            core.engine.state.lid_owners[static_cast<std::size_t>(end.lid)].get();
-        if (owner.port == 0) {
-            return nullptr;
-        }
-        id = owner.host;
+    if (end.has_host) {
+        const auto index = static_cast<std::size_t>(end.host);
+        return index < core.hosts.size() ? &core.hosts[index] : nullptr;
     }
-    const auto index = static_cast<std::size_t>(id);
-    return index < core.hosts.size() ? &core.hosts[index] : nullptr;
+    const auto found = std::ranges::find_if(core.hosts, [&end](const host_driver& host) {
+        return std::ranges::any_of(
+            host.node.ports, [&end](const subnet::port& each) { return each.wired.owns(end.lid); });
+    });
+    return found != core.hosts.end() ? &*found : nullptr;
 }
 
 bool is_nobody(const hca::party& end) {

@@ -6,6 +6,7 @@
 #include "driver/kernel/objects.h"
 #include "driver/kernel/qp_watcher.h"
 #include "subnet/event_log.h"
+#include "subnet/mad_layer.h"
 #include "subnet/wire.h"
 
 #include <filesystem>
@@ -30,6 +31,7 @@ public:
     hca::device engine;
     subnet::network network;
     subnet::wire wire{network, engine};
+    subnet::mad_layer mads{loop, network};
     std::shared_ptr<cm::address_table> addresses;
     backing_table backings;
     number_pool ring_ids;

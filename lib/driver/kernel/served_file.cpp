@@ -1,11 +1,17 @@
 #include "driver/kernel/served_file.h"
 
+#include "driver/kernel/management_files.h"
+
 namespace uhca::driver {
 namespace {
 
 std::unique_ptr<served_file> make_served_file(names::device_kind kind,
-                                              [[maybe_unused]] const file_opening& opening) {
+                                              const file_opening& opening) {
     switch (kind) {
+    case names::device_kind::umad:
+        return open_umad(opening);
+    case names::device_kind::issm:
+        return open_issm(opening);
     default:
         os::fail(ENODEV);
     }

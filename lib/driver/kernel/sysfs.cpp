@@ -1,10 +1,11 @@
 #include "driver/kernel/sysfs.h"
 
 #include "hw/identity.h"
-#include "os/names.h"
+#include "os/device_nodes.h"
 #include "subnet/network.h"
 
 #include <fmt/core.h>
+#include <rdma/ib_user_mad.h>
 #include <rdma/ib_user_verbs.h>
 
 namespace uhca::driver {
@@ -137,6 +138,26 @@ void write_port(const fs::path& folder, const port_record& port) {
     write_files(folder / "counters", files_of(port.counters));
 }
 
+void write_device_nodes(const host_driver& host) {
+    const fs::path pci = pci_folder(host.folder);
+    const fs::path mad_class = host.folder / "sys/class/infiniband_mad";
+    write_files(mad_class, {{"abi_version", std::to_string(IB_USER_MAD_ABI_VERSION)}});
+    for (const names::device_node& node : names::device_nodes) {
+        if (node.port > host.ports.size()) {
+            continue;
+        }
+        write_files(host.folder / "dev/infiniband", {{node.name, ""}});
+        if (node.kind == names::device_kind::umad || node.kind == names::device_kind::issm) {
+            const fs::path folder = pci / "infiniband_mad" / node.name;
+            write_files(folder, {{"ibdev", device_name},
+                                 {"port", std::to_string(node.port)},
+                                 {"dev", fmt::format("{}:{}", node.major, node.minor)}});
+            link(folder / "device", pci);
+            link(mad_class / node.name, folder);
+        }
+    }
+}
+
 } // namespace
 
 void update_sysfs(const host_driver& host, unsigned port, const port_attributes& before) {
@@ -181,7 +202,9 @@ void write_sysfs(const host_driver& host) {
                         {"dev", fmt::format("{}:{}", names::verbs_major, names::verbs_minor)}});
     write_files(classes / "infiniband_verbs",
                 {{"abi_version", std::to_string(IB_USER_VERBS_ABI_VERSION)}});
-    write_files(root / "dev/infiniband", {{names::verbs_file, ""}});
+    write_device_nodes(host);
+    fs::create_directories(root / "var/cache/opensm");
+    fs::create_directories(root / "var/log");
     write_files(driver, {});
 
     link(pci / "driver", driver);

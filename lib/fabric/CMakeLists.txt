@@ -1,7 +1,8 @@
 find_package(nlohmann_json REQUIRED)
 
-file(GLOB services CONFIGURE_DEPENDS *_service.cpp)
-add_library(uhca_fabric STATIC address_requests.cpp control.cpp daemon.cpp service.cpp status.cpp ${services})
+file(GLOB services CONFIGURE_DEPENDS *_service.cpp faults/*.cpp)
+add_library(uhca_fabric STATIC address_requests.cpp capture_ring.cpp control.cpp daemon.cpp
+                               service.cpp status.cpp ${services})
 target_link_libraries(uhca_fabric PUBLIC uhca_ip_address uhca_os uhca_hw
                                   PRIVATE uhca_client uhca_kernel nlohmann_json::nlohmann_json)
 

@@ -15,6 +15,8 @@ namespace uhca::hca {
     }
     say_why(dev, fate::failed, only(on, pair), "an injected fault fails this request with {}",
             plan.status);
+    const port& from = on.port_at(hw::qp_path::port.of(pair.context.primary.port_pkey.load()));
+    dev.state.subnet.at(from.link).count(ib::port_counter::transmit_discards, 1);
     if (plan.status == hw::syndrome::flushed) {
         set_state(pair, hw::qp_state::error);
     }

@@ -4,6 +4,13 @@
 
 namespace uhca::hca {
 
+[[gnu::noinline]] void explain_missing_qp(device& dev, const envelope& headers) {
+    say_why(
+        dev, fate::dropped, between(headers),
+        "the host at LID {} has no such QP: the number is wrong, or the QP or its process has gone",
+        headers.dlid);
+}
+
 [[gnu::noinline]] outcome ignore_out_of_step(device& dev, const route& way,
                                              const request& incoming) {
     const qp& pair = *way.to.pair;

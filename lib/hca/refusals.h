@@ -1,10 +1,12 @@
-// The ways in which a responder turns down an admitted request, each of which says why. The caller
+// The ways in which a responder turns down a request, each of which says why. The caller
 // holds the responder.
 #pragma once
 
 #include "hca/request.h"
 
 namespace uhca::hca {
+
+[[gnu::cold]] void explain_missing_qp(device& dev, const envelope& headers);
 
 // The QP is in the error state, or expects another PSN.
 [[nodiscard, gnu::cold]] outcome ignore_out_of_step(device& dev, const route& way,

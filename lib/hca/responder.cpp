@@ -19,37 +19,80 @@ bool has_gid(const port& at, const ib::gid& gid) {
     return false;
 }
 
-bool is_addressed(const route& way) {
+template <typename... Facts>
+bool excludes(device& dev, const route& way, cause<sizeof...(Facts)> clause, Facts... facts) {
+    say_why(dev, fate::dropped, between(way), clause, facts...);
+    return false;
+}
+
+bool is_ready_qp(device& dev, const route& way) {
     const qp& pair = *way.to.pair;
     const envelope& headers = way.headers;
-    const qp_context& context = pair.context;
-    const std::uint32_t port_pkey = context.primary.port_pkey.load();
-    const bool is_multicast = ib::is_multicast(headers.dlid);
-    if (pair.number.get() == 0 || (!is_multicast && pair.number.get() != headers.destination_qpn) ||
-        pair.state() < hw::qp_state::rtr || pair.service() != headers.service ||
-        hw::qp_path::port.of(port_pkey) != way.port) {
+    if (pair.number.get() == 0 ||
+        (!ib::is_multicast(headers.dlid) && pair.number.get() != headers.destination_qpn)) {
+        explain_missing_qp(dev, headers);
         return false;
+    }
+    if (const hw::qp_state state = pair.state(); state < hw::qp_state::rtr) {
+        return excludes(dev, way, "the peer QP is still in {}, and takes nothing before RTR",
+                        state);
+    }
+    return pair.service() == headers.service ||
+           excludes(dev, way, "it is {}, but the peer QP is {}", headers.service, pair.service());
+}
+
+bool passes_port(device& dev, const route& way) {
+    const envelope& headers = way.headers;
+    const std::uint32_t port_pkey = way.to.pair->context.primary.port_pkey.load();
+    if (const std::uint32_t own = hw::qp_path::port.of(port_pkey); own != way.port) {
+        return excludes(dev, way, "it arrives at port {}, but the peer QP is on port {}", way.port,
+                        own);
     }
     port& at = way.to.on->port_at(way.port);
-    if (!at.active.get() ||
-        (headers.has_grh && !is_multicast && !has_gid(at, headers.grh.destination))) {
-        return false;
+    if (!at.active.get()) {
+        return excludes(dev, way, "port {} is not active", at.link);
     }
-    if (!ib::pkeys_match(headers.pkey,
-                         at.pkeys[hw::qp_path::pkey_index.of(port_pkey) % at.pkeys.size()].get())) {
+    if (headers.has_grh && !ib::is_multicast(headers.dlid) &&
+        !has_gid(at, headers.grh.destination)) {
+        return excludes(dev, way, "the GID in its GRH is none of those of port {}", at.link);
+    }
+    const std::uint16_t pkey =
+        at.pkeys[hw::qp_path::pkey_index.of(port_pkey) % at.pkeys.size()].get();
+    if (!ib::pkeys_match(headers.pkey, pkey)) {
         at.pkey_violations.atomic().fetch_add(1);
-        return false;
+        return excludes(dev, way,
+                        "its P_Key {} does not match the peer QP's {}: they need the same "
+                        "partition, and one full member",
+                        fact::hex(headers.pkey), fact::hex(pkey));
     }
+    return true;
+}
+
+bool is_from_partner(device& dev, const route& way) {
+    const envelope& headers = way.headers;
+    const qp_context& context = way.to.pair->context;
     if (headers.service == transport::ud) {
-        if (headers.qkey != context.qkey.load()) {
-            at.qkey_violations.atomic().fetch_add(1);
-            return false;
+        if (const std::uint32_t qkey = context.qkey.load(); headers.qkey != qkey) {
+            way.to.on->port_at(way.port).qkey_violations.atomic().fetch_add(1);
+            return excludes(dev, way, "its Q_Key is {}, but the peer QP's is {}",
+                            fact::hex(headers.qkey), fact::hex(qkey));
         }
         return true;
     }
     // A reliable request also needs its answer to find the way back.
-    return static_cast<ib::lid>(context.primary.destination.load()) == headers.slid &&
-           (headers.service == transport::uc || context.remote_qpn.load() == headers.source_qpn);
+    const auto lid = static_cast<ib::lid>(context.primary.destination.load());
+    const std::uint32_t qpn = context.remote_qpn.load();
+    return (lid == headers.slid &&
+            (headers.service == transport::uc || qpn == headers.source_qpn)) ||
+           excludes(dev, way,
+                    "it comes from LID {}, but the peer QP is connected to QP {} at LID {}",
+                    headers.slid, fact::hex(qpn), lid);
+}
+
+outcome fail_locally(device& dev, const route& way) {
+    say_why(dev, fate::failed, between(way),
+            "the request's own buffer has been unmapped, or has lost its protection");
+    return failure(syndrome::local_protection);
 }
 
 bool comes_by(const route& way, const hw::qp_path& path) {
@@ -103,7 +146,7 @@ claim_on<claim_kind::word>& claim_on_word(host& on, const memory::span& word) {
     if (must_migrate_first(dev, way)) {
         return outcome::busy;
     }
-    if (!is_addressed(way)) {
+    if (!is_ready_qp(dev, way) || !passes_port(dev, way) || !is_from_partner(dev, way)) {
         return outcome::silence;
     }
     if (!take_bearings(dev, *way.to.on, *way.to.pair, way.to)) {
@@ -139,10 +182,15 @@ claim_on<claim_kind::word>& claim_on_word(host& on, const memory::span& word) {
         return outcome::busy;
     }
     if (how == copy_result::owner_gone) {
+        say_why(dev, fate::dropped, between(way), "the process at one end has just ended");
         return outcome::silence;
     }
-    return how == if_remote ? refuse(dev, way, qp_event::access_error)
-                            : failure(syndrome::local_protection);
+    if (how != if_remote) {
+        return fail_locally(dev, way);
+    }
+    say_why(dev, rejection(way.headers.service), between(way),
+            "the memory behind its rkey has been unmapped, or has lost its protection");
+    return refuse(dev, way, qp_event::access_error);
 }
 
 [[gnu::noinline]] outcome operate_atomically(device& dev, const route& way, const request& incoming,
@@ -181,7 +229,7 @@ claim_on<claim_kind::word>& claim_on_word(host& on, const memory::span& word) {
     }
     return dev.reach.copy(result, std::span{old_bytes}) == copy_result::done
                ? outcome::done
-               : failure(syndrome::local_protection);
+               : fail_locally(dev, way);
 }
 
 } // namespace uhca::hca

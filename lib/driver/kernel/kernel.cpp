@@ -1,6 +1,7 @@
 #include "driver/kernel/kernel.h"
 
 #include "cm/addresses.h"
+#include "driver/kernel/incident_reporter.h"
 #include "driver/kernel/sysfs.h"
 #include "driver/kernel/traffic.h"
 #include "driver/kernel/verbs.h"
@@ -62,6 +63,7 @@ kernel::kernel(os::event_loop& events, std::filesystem::path hosts_folder,
       ring_ids({hca::max_rings, 1}, std::countr_zero(hca::max_rings), 0),
       _hosts_folder(std::move(hosts_folder)), _on_departure(std::move(on_departure)),
       _process_ids({memory::max_processes, 2}, std::countr_zero(memory::max_processes), 0) {
+    incidents = std::make_shared<incident_reporter>(*this);
     memory::worker::probe_remote_fences(engine.state.memory);
     engine.state.forget_routes();
     _port_events = network.port_changes.add([this](subnet::port& end, subnet::port_change what) {
@@ -202,6 +204,7 @@ void kernel::recover_from(process_id dead) {
     }
     ring_ids.for_each_index(
         [&](std::uint32_t id) { engine.state.rings[id].placing.take_from(dead); });
+    incidents->clean_up_after(dead);
     memory::worker::release_slots(engine.state.memory, dead);
 }
 
@@ -277,6 +280,10 @@ memory::opened_backing kernel::open_backing(memory::backing_handle backing) {
 
 void kernel::visit(hca::notice object) {
     _appointments.erase(object);
+    if (object.kind == hca::object_kind::incidents) {
+        incidents->collect();
+        return;
+    }
     if (static_cast<std::size_t>(object.host) >= hosts.size()) {
         return;
     }

@@ -45,7 +45,12 @@ std::string_view name_of(memory::right needed) {
     return name_in(names, std::countr_zero(static_cast<unsigned>(needed)));
 }
 
-std::string word(const kernel& /*core*/, fact_kind kind, std::uint64_t value) {
+std::string name_of(const subnet::network& network, hca::port_id id) {
+    const bool exists = id != hca::port_id::none && id <= network.nodes().back().ports.back().id;
+    return exists ? network.port_at(id).name() : "?";
+}
+
+std::string word(const kernel& core, fact_kind kind, std::uint64_t value) {
     const auto code = static_cast<std::uint8_t>(value);
     switch (kind) {
     case fact_kind::hex:
@@ -65,7 +70,7 @@ std::string word(const kernel& /*core*/, fact_kind kind, std::uint64_t value) {
     case fact_kind::right:
         return std::string{name_of(memory::right{code})};
     case fact_kind::port:
-        return fmt::format("port {}", value);
+        return name_of(core.network, static_cast<hca::port_id>(value));
     default:
         return std::to_string(value);
     }

@@ -123,6 +123,7 @@ struct open_memory : request<request_kind::open_memory> {
 
 struct suspend : request<request_kind::suspend> {
     memory::region_name region;
+    bool is_impatient; // fails with EBUSY while a copy is under way
 };
 struct place : request<request_kind::place> {
     memory::region_name region;

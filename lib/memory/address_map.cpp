@@ -193,7 +193,8 @@ process_status process_status::read() {
             std::string_view{text}.substr(text.find_first_of("0123456789", line));
         return take_number(digits, 10);
     };
-    return {value_of("\nThreads:") == 1, value_of("\nVmLck:") != 0, value_of("\nVmPin:") != 0};
+    const std::uint64_t threads = value_of("\nThreads:");
+    return {threads == 1, threads, value_of("\nVmLck:") != 0, value_of("\nVmPin:") != 0};
 }
 
 std::vector<int> open_descriptors() {

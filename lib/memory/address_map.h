@@ -61,6 +61,7 @@ private:
 
 struct process_status {
     bool single_threaded;
+    std::size_t threads;
     bool has_locked_pages;
     bool has_pinned_pages;
 

@@ -1,6 +1,7 @@
 #include "memory/adoption_rules.h"
 
 #include "memory/arena.h"
+#include "os/names.h"
 
 #include <cstring>
 #include <dlfcn.h>
@@ -43,41 +44,46 @@ std::optional<reason> obstacle_in(const mapping& mapped, os::range pages) {
     return std::nullopt;
 }
 
-// The first bytes of one of libc's functions, as its file has them.
+// The first bytes of a function, as its file has them.
 struct entry_code {
     const void* function;
     std::array<std::byte, 16> original;
+
+    [[nodiscard]] bool is_patched() const {
+        return std::memcmp(function, original.data(), original.size()) != 0;
+    }
 };
 
+const mapping* holder_of(const void* function, const address_map& map) {
+    const auto holders = map.overlapping({os::address_of(function), os::address_of(function) + 1});
+    return holders.empty() ? nullptr : holders.data();
+}
+
+std::optional<entry_code> read_entry_code(const void* function, const address_map& map) {
+    const mapping* holder = holder_of(function, map);
+    if (holder == nullptr) {
+        return std::nullopt;
+    }
+    entry_code code{function, {}};
+    const os::unique_fd file = os::open_file(std::string{holder->path}, O_RDONLY);
+    const auto offset = static_cast<off_t>(holder->offset_of(os::address_of(function)));
+    return pread(file.get(), code.original.data(), code.original.size(), offset) > 0
+               ? std::optional{code}
+               : std::nullopt;
+}
+
 // Empty if they cannot be read.
-std::vector<entry_code> read_entry_codes(const address_map& map) {
+std::vector<entry_code> read_libc_entries(const address_map& map) {
     void* libc = dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD);
     std::vector<entry_code> codes;
     for (const char* name : {"mmap", "munmap", "mremap", "madvise", "brk"}) {
-        entry_code code{libc != nullptr ? dlsym(libc, name) : nullptr, {}};
-        const std::uint64_t at = os::address_of(code.function);
-        const auto holders = map.overlapping({at, at + 1});
-        if (holders.empty()) {
+        const auto code = read_entry_code(libc != nullptr ? dlsym(libc, name) : nullptr, map);
+        if (!code) {
             return {};
         }
-        const os::unique_fd file = os::open_file(std::string{holders[0].path}, O_RDONLY);
-        if (pread(file.get(), code.original.data(), code.original.size(),
-                  static_cast<off_t>(holders[0].offset_of(at))) <= 0) {
-            return {};
-        }
-        codes.push_back(code);
+        codes.push_back(*code);
     }
     return codes;
-}
-
-// Such programs go on to make the system calls themselves, past the wrappers that give pages back.
-bool intercepts_memory_calls(const address_map& map) {
-    static const auto* codes = new std::vector{read_entry_codes(map)}; // outlives exit handlers
-    // UCX's hooks have a second mode, which patches relocations and leaves libc's code alone.
-    return codes->empty() || any_path_has(map, "/libucm.so") ||
-           std::ranges::any_of(*codes, [](const entry_code& code) {
-               return std::memcmp(code.function, code.original.data(), code.original.size()) != 0;
-           });
 }
 
 bool has_direct_io() {
@@ -117,10 +123,26 @@ std::optional<reason> process_obstacle(const address_map& map, const process_sta
     if (io_may_hold_pages(map, status)) {
         return reason::pinned_pages;
     }
-    if (intercepts_memory_calls(map)) {
-        return reason::patched_libc;
-    }
     return std::nullopt;
+}
+
+bool intercepts_memory_calls(const address_map& map) {
+    static const auto* codes = new std::vector{read_libc_entries(map)}; // outlives exit handlers
+    // UCX's hooks have a second mode, which patches relocations and leaves libc's code alone.
+    return codes->empty() || any_path_has(map, "/libucm.so") ||
+           std::ranges::any_of(*codes, &entry_code::is_patched);
+}
+
+// Whoever patches relocations patches ours too, so these addresses are what the program calls.
+bool bypasses_wrappers(const address_map& map) {
+    const std::array called{reinterpret_cast<const void*>(&munmap),
+                            reinterpret_cast<const void*>(&mremap),
+                            reinterpret_cast<const void*>(&madvise)};
+    return std::ranges::any_of(called, [&map](const void* function) {
+        const auto code = read_entry_code(function, map);
+        return !code || code->is_patched() ||
+               !holder_of(function, map)->path.ends_with(names::preload_library);
+    });
 }
 
 bool io_may_hold_pages(const address_map& map, const process_status& status) {

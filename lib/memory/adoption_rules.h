@@ -23,4 +23,9 @@ struct adoptable_run {
 // with the old page if that were replaced.
 [[nodiscard]] bool io_may_hold_pages(const address_map& map, const process_status& status);
 
+// Whether the program hooks libc's memory calls, as those with a registration cache do.
+[[nodiscard]] bool intercepts_memory_calls(const address_map& map);
+// Whether its calls no longer pass the wrappers that give pages back.
+[[nodiscard]] bool bypasses_wrappers(const address_map& map);
+
 } // namespace uhca::memory

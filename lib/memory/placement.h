@@ -45,9 +45,9 @@ enum class reason : std::uint8_t {
     case reason::not_plain:
         return "its pages are read-only, executable, locked or specially advised";
     case reason::threads:
-        return "the process had several threads, whose stores adoption could lose";
+        return "the process had several threads, and it has not been busy while the others slept";
     case reason::patched_libc:
-        return "the program intercepts libc's memory calls";
+        return "the program intercepts libc's memory calls, and it has not been busy enough since";
     case reason::pinned_pages:
         return "asynchronous I/O or a device may hold the process's pages";
     case reason::own_userfaultfd:

@@ -1,6 +1,8 @@
 // What the preload tells the registry about the program.
 #pragma once
 
+#include "memory/parking.h"
+
 #include <atomic>
 #include <cstdint>
 
@@ -18,6 +20,7 @@ enum class change : std::uint8_t {
 struct program_habits {
     std::atomic<bool> gives_lasting_advice; // so its mappings may have flags that must be kept
     std::atomic<bool> uses_userfaultfd;
+    mutable parking_lot waiting_threads;
 };
 
 } // namespace uhca::memory

@@ -18,6 +18,20 @@ std::size_t final_bytes(std::uint64_t address, std::size_t bytes) {
     return std::min({std::bit_floor(bytes), end & -end, sizeof(std::uint64_t)});
 }
 
+// The sum may lose a step to another peer, which does no harm.
+void charge(process_slot& owner, std::uint64_t address, std::size_t bytes) {
+    constexpr std::uint64_t for_each_call = 1000;
+    constexpr std::uint64_t bytes_each_nanosecond = 16;
+    constexpr std::uint64_t between_reports = 500'000;
+    const std::uint64_t before = owner.kernel_nanoseconds.get();
+    const std::uint64_t after = before + for_each_call + (bytes / bytes_each_nanosecond);
+    owner.kernel_nanoseconds.set(after);
+    if (after / between_reports != before / between_reports && owner.ways.get().has(way::adopt)) {
+        owner.costly_address.set(address);
+        owner.chores.fetch_or(std::uint64_t{1} << process_slot::stale_views);
+    }
+}
+
 // Raw calls throughout: sanitizers must not check another process's addresses, and a thread must
 // not be cancelled while it holds claims.
 
@@ -128,7 +142,7 @@ copy_result reach::copy_piece(const piece& to, const piece& from, std::size_t by
 copy_result reach::through_kernel(direction towards, const piece& remote,
                                   std::span<std::byte> local, bool is_last) {
     const bool writes = towards == direction::write;
-    const process_slot& owner = _shared.process(remote.owner);
+    process_slot& owner = _shared.process(remote.owner);
     const way_set ways = owner.ways.get();
     const std::size_t final = is_last ? final_bytes(remote.address, local.size()) : 0;
     cell<std::uint32_t>& refused = _refused_by_pid[static_cast<std::size_t>(remote.owner)];
@@ -163,6 +177,7 @@ copy_result reach::through_kernel(direction towards, const piece& remote,
     const bool gone = !copied && has_ended(remote.owner);
     errno = saved_errno;
     if (copied) {
+        charge(owner, remote.address, local.size());
         return copy_result::done;
     }
     if (gone) {

@@ -20,6 +20,8 @@ public:
     // Returns when no copy to or from the region is under way or deferred. Requests then wait until
     // it is placed or revoked.
     virtual void suspend(region_name region) noexcept = 0;
+    // The same, but false rather than wait for a copy that takes long. Place it again either way.
+    [[nodiscard]] virtual bool suspend_at_once(region_name region) noexcept = 0;
     virtual void place(region_name region, const placement& where) noexcept = 0;
     virtual void revoke(region_name region) noexcept = 0;
 };

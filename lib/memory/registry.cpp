@@ -1,23 +1,15 @@
 #include "memory/registry.h"
 
 #include "memory/adoption_rules.h"
+#include "memory/standstill.h"
+#include "os/at_scope_end.h"
 
 namespace uhca::memory {
 namespace {
 
 constexpr int read_write = PROT_READ | PROT_WRITE;
 
-template <typename Action>
-class at_scope_end {
-public:
-    explicit at_scope_end(Action action) : _action(action) {}
-    at_scope_end(const at_scope_end&) = delete;
-    at_scope_end& operator=(const at_scope_end&) = delete;
-    ~at_scope_end() { _action(); }
-
-private:
-    Action _action;
-};
+using os::at_scope_end;
 
 // A file's pages can be missing although they are mapped. A card finds that out when it pins them.
 void fault_in_file_pages(const address_map& map, os::range bytes, bool writable) {
@@ -270,12 +262,7 @@ reason registry::make_mappable(const address_map& map, os::range bytes) {
     return _shares.add_file(largest) != nullptr ? reason::shared_file : reason::file_unavailable;
 }
 
-reason registry::try_adoption(const address_map& map, os::range bytes, suspension& held) {
-    // Only one part of a region is mapped, so a second adoption must beat what it has.
-    const std::uint64_t mapped_already = _shares.longest_part(map, bytes).bytes.size();
-    if (const adoptable_run run = find_adoptable(map, bytes); run.pages.size() <= mapped_already) {
-        return run.why;
-    }
+std::optional<reason> registry::lasting_obstacle() const {
     if (!_ways.has(way::adopt)) {
         return reason::turned_off;
     }
@@ -291,6 +278,18 @@ reason registry::try_adoption(const address_map& map, os::range bytes, suspensio
     if (_shares.is_full()) {
         return reason::too_many;
     }
+    return std::nullopt;
+}
+
+reason registry::try_adoption(const address_map& map, os::range bytes, suspension& held) {
+    // Only one part of a region is mapped, so a second adoption must beat what it has.
+    const std::uint64_t mapped_already = _shares.longest_part(map, bytes).bytes.size();
+    if (const adoptable_run run = find_adoptable(map, bytes); run.pages.size() <= mapped_already) {
+        return run.why;
+    }
+    if (const std::optional<reason> obstacle = lasting_obstacle()) {
+        return *obstacle;
+    }
     const process_status status = process_status::read();
     if (!status.single_threaded) {
         return reason::threads;
@@ -298,6 +297,9 @@ reason registry::try_adoption(const address_map& map, os::range bytes, suspensio
     const address_map complete{needs_flags(status)};
     if (const std::optional<reason> obstacle = process_obstacle(complete, status)) {
         return *obstacle;
+    }
+    if (intercepts_memory_calls(complete)) {
+        return reason::patched_libc;
     }
     const adoptable_run run = find_adoptable(complete, bytes);
     if (run.pages.size() <= mapped_already) {
@@ -307,14 +309,20 @@ reason registry::try_adoption(const address_map& map, os::range bytes, suspensio
                                                                              : reason::no_memory;
 }
 
-share* registry::adopt(share_kind kind, os::range pages, const address_map& map, suspension& held) {
+share* registry::adopt(share_kind kind, os::range pages, const address_map& map, suspension& held,
+                       standstill* others) {
     hold_overlapping(pages, held);
     share* adoption = _shares.add_to_arena(kind, pages);
     if (adoption == nullptr) {
         return nullptr;
     }
     _indexing.write([&] { _adopted_pages.insert(pages, adoption); });
-    if (!_arena.adopt(pages, adoption->extent.offset, map)) {
+    const bool moved = (others == nullptr || others->freeze()) &&
+                       _arena.adopt(pages, adoption->extent.offset, map);
+    if (others != nullptr) {
+        others->release();
+    }
+    if (!moved) {
         give_back({adoption}, pages, held);
         return nullptr;
     }

@@ -9,10 +9,13 @@
 #include "memory/program.h"
 #include "memory/shares.h"
 
+#include <chrono>
 #include <functional>
 #include <mutex>
 
 namespace uhca::memory {
+
+class standstill;
 
 class registry {
 public:
@@ -25,6 +28,10 @@ public:
              const std::function<region_name(const placement&)>& announce);
     // After the daemon has let go of the region.
     void remove(region_name name);
+
+    // Copies through the kernel have taken `total` so far, and a recent one was at this address.
+    // May adopt the region there; never waits for another process.
+    void note_kernel_copies(std::uint64_t address, std::chrono::nanoseconds total);
 
     // For queues, which the device must be able to map. Memory that is not shared yet is adopted
     // whatever the threads do, since nothing uses a queue before the command that creates it.
@@ -52,14 +59,18 @@ private:
         unsigned holds = 0;
         bool protection_lowered = false;
         bool revoked = false;
+        std::chrono::nanoseconds kernel_time{};
+        unsigned late_attempts = 0;
     };
 
     [[nodiscard]] bool needs_flags(const process_status& status) const;
     [[nodiscard]] mapped_part in_queue_heap(os::range bytes);
     [[nodiscard]] reason make_mappable(const address_map& map, os::range bytes);
+    [[nodiscard]] std::optional<reason> lasting_obstacle() const;
     [[nodiscard]] reason try_adoption(const address_map& map, os::range bytes, suspension& held);
     [[nodiscard]] share* adopt(share_kind kind, os::range pages, const address_map& map,
-                               suspension& held);
+                               suspension& held, standstill* others = nullptr);
+    void adopt_late(os::range bytes);
     [[nodiscard]] mapped_part adopt_queue(os::range bytes);
     enum class purpose : std::uint8_t { change, fork };
     // While I/O may be holding pages, whose stores would stay behind, only `needed` goes back.
@@ -92,6 +103,7 @@ private:
 
     std::map<region_name, region_entry> _regions;
     shares _shares;
+    std::chrono::nanoseconds _kernel_time{};
     suspension _held_for_fork;
     // Adopted pages that I/O may be holding stay shared through a fork. The child copies them, and
     // the parent waits for it to close the pipe.

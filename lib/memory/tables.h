@@ -58,9 +58,14 @@ struct alignas(128) process_slot {
     cell<bool> unmapping;
 
     // Work for the process's next poll: one bit for each stalled queue, set by the process itself,
-    // and `stale_views`, set by the daemon.
+    // and `stale_views`, set by the daemon, and by a peer that has set `costly_address`.
     alignas(64) std::atomic<std::uint64_t> chores;
     static constexpr unsigned stale_views = 63;
+
+    // Peers add up what their copies through the kernel cost, by estimate. Now and then they leave
+    // the address of one, so that the process learns which regions are worth adopting.
+    cell<std::uint64_t> costly_address;
+    alignas(64) cell<std::uint64_t> kernel_nanoseconds;
 };
 
 enum class claim_kind : std::uint8_t { sq, responder, srq, cq, ring, word };

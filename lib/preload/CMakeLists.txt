@@ -1,5 +1,5 @@
 add_library(uhca_preload MODULE descriptors.cpp mappings.cpp paths.cpp processes.cpp runtime.cpp
-                                signals.cpp symbols.cpp)
+                                signals.cpp symbols.cpp waits.cpp)
 # Its tail call must be one in every build type.
 set_source_files_properties(symbols.cpp PROPERTIES COMPILE_OPTIONS "-O2;-foptimize-sibling-calls")
 set_target_properties(uhca_preload PROPERTIES OUTPUT_NAME uhca-preload UHCA_UNSANITIZED ON

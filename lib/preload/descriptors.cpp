@@ -47,7 +47,7 @@ std::optional<ssize_t> write_to_device(int fd, const void* bytes, size_t size) {
     std::optional<ssize_t> result = runtime()->write(fd, bytes, size, false);
     while (result == uhca::driver::write_needs_token) {
         char token = 0;
-        const ssize_t taken = UHCA_NEXT(read)(fd, &token, 1);
+        const ssize_t taken = parked(&token, 1, [&] { return UHCA_NEXT(read)(fd, &token, 1); });
         if (taken == 0) {
             errno = EIO; // the daemon has ended
         }
@@ -56,8 +56,10 @@ std::optional<ssize_t> write_to_device(int fd, const void* bytes, size_t size) {
     return result;
 }
 
-ssize_t after_read(ssize_t result, int fd, void* buffer, size_t size) {
+template <typename Call>
+ssize_t read_by(int fd, void* buffer, size_t size, Call call) {
     const auto* bytes = static_cast<const unsigned char*>(buffer);
+    const ssize_t result = parked(bytes, size, call);
     if (result > 0 && runtime() != nullptr && bytes[0] == uhca::names::device_token &&
         bytes[result - 1] == uhca::names::device_token) {
         return runtime()->read(fd, buffer, size, static_cast<size_t>(result)).value_or(result);
@@ -76,11 +78,11 @@ UHCA_WRAPPER ssize_t write(int fd, const void* bytes, size_t size) {
 }
 
 UHCA_WRAPPER ssize_t read(int fd, void* buffer, size_t size) {
-    return after_read(UHCA_NEXT(read)(fd, buffer, size), fd, buffer, size);
+    return read_by(fd, buffer, size, [&] { return UHCA_NEXT(read)(fd, buffer, size); });
 }
 
 UHCA_WRAPPER ssize_t __read_chk(int fd, void* buffer, size_t size, size_t room) {
-    return after_read(UHCA_NEXT(__read_chk)(fd, buffer, size, room), fd, buffer, size);
+    return read_by(fd, buffer, size, [&] { return UHCA_NEXT(__read_chk)(fd, buffer, size, room); });
 }
 
 UHCA_WRAPPER int ioctl(int fd, unsigned long request, ...) {

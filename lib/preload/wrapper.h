@@ -29,6 +29,13 @@ inline void* find_next(std::atomic<void*>& found, const char* name) {
 inline constinit memory::program_habits habits{};
 inline constinit std::atomic<const driver::runtime_entries*> loaded_runtime{};
 
+// Makes a call that may sleep, and that stores to no more than `count` items.
+template <typename Item, typename Call>
+auto parked(const Item* items, std::size_t count, Call call) {
+    const std::uint64_t first = os::address_of(items);
+    return habits.waiting_threads.park({first, first + (count * sizeof(Item))}, call);
+}
+
 // Null until a device has been opened.
 [[nodiscard]] inline const driver::runtime_entries* runtime() {
     return loaded_runtime.load(std::memory_order_acquire);

@@ -7,6 +7,10 @@ add_executable(promise_tests rig.cpp tracer.cpp
                              invisible_test.cpp memory_calls_test.cpp bytes_test.cpp
                              progress_test.cpp interruption_test.cpp ways_test.cpp)
 target_link_libraries(promise_tests PRIVATE uhca_test_support)
+# A sanitizer's own wrappers lie between ours and the kernel, so that no thread counts as parked.
+if(NOT UHCA_SANITIZE)
+  target_sources(promise_tests PRIVATE late_adoption_test.cpp)
+endif()
 
 # Each test chooses its own ways. Only the steps of delivery differ between the chips.
 foreach(group promise1 promise2 promise3 promise4 promise5 ways)

@@ -115,6 +115,21 @@ void* glibc_symbol(const char* name) {
     return dlsym(glibc, name);
 }
 
+#ifdef __x86_64__
+void patch_madvise(void* function) {
+    int (*const raw)(void*, std::size_t, int) = [](void* start, std::size_t length, int advice) {
+        return static_cast<int>(syscall(SYS_madvise, start, length, advice));
+    };
+    std::array<unsigned char, 12> jump{0x48, 0xb8}; // movabs $address, %rax
+    std::ranges::copy(std::bit_cast<std::array<unsigned char, 8>>(raw), &jump[2]);
+    jump[10] = 0xff; // jmp *%rax
+    jump[11] = 0xe0;
+    const os::unique_fd code = os::open_file("/proc/self/mem", O_RDWR);
+    os::checked(pwrite(code.get(), jump.data(), jump.size(), reinterpret_cast<off_t>(function)),
+                "pwrite");
+}
+#endif
+
 byte_span map_memory(std::size_t bytes, int flags, int file, void* at) {
     void* start =
         mmap(at, bytes, PROT_READ | PROT_WRITE, flags | (file < 0 ? MAP_ANONYMOUS : 0), file, 0);

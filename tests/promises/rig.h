@@ -51,6 +51,11 @@ long unless_forbidden(long result, const char* facility);
 // The function itself, past every wrapper.
 [[nodiscard]] void* glibc_symbol(const char* name);
 
+#ifdef __x86_64__
+// As UCX does: the function's first bytes become a jump to code that makes the raw system call.
+void patch_madvise(void* function);
+#endif
+
 // Memory
 
 using byte_span = std::span<std::byte>;

@@ -333,22 +333,9 @@ PROMISE(ways_adoption, leaves_locked_memory_alone) {
 }
 
 #ifdef __x86_64__
-int raw_madvise(void* start, std::size_t length, int advice) {
-    return static_cast<int>(syscall(SYS_madvise, start, length, advice));
-}
-
-// As UCX does: the function's first bytes become a jump.
 PROMISE(ways_adoption, stops_where_libc_is_patched) {
     const rig link;
-    std::array<unsigned char, 12> jump{0x48, 0xb8}; // movabs $address, %rax
-    const auto address = std::bit_cast<std::array<unsigned char, 8>>(&raw_madvise);
-    std::ranges::copy(address, &jump[2]);
-    jump[10] = 0xff; // jmp *%rax
-    jump[11] = 0xe0;
-    const os::unique_fd code = os::open_file("/proc/self/mem", O_RDWR);
-    ASSERT_EQ(pwrite(code.get(), jump.data(), jump.size(),
-                     reinterpret_cast<off_t>(glibc_symbol("madvise"))),
-              std::ssize(jump));
+    patch_madvise(glibc_symbol("madvise"));
     const buffer memory{link.pd(), size};
     EXPECT_TRUE(copied_because(memory, "libc"));
     EXPECT_TRUE(link.works(memory));

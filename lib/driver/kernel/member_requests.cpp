@@ -24,9 +24,16 @@ reply serve_member(kernel& core, member& process, request_kind kind, reader in,
     case request_kind::open_memory:
         return reply::of({},
                          core.open_memory(in.take<requests::open_memory>().process, process.id));
-    case request_kind::suspend:
-        suspend_region(core, process, in.take<requests::suspend>().region);
+    case request_kind::suspend: {
+        const auto request = in.take<requests::suspend>();
+        try {
+            suspend_region(core, process, request.region);
+        } catch (const try_again&) {
+            require(!request.is_impatient, EBUSY);
+            throw;
+        }
         return reply::of();
+    }
     case request_kind::place: {
         const auto request = in.take<requests::place>();
         place_region(process, request.region, request.where);

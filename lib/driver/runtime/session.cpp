@@ -3,6 +3,7 @@
 #include "memory/unmap_watch.h"
 #include "os/names.h"
 
+#include <pthread.h>
 #include <sys/random.h>
 
 namespace uhca::driver {
@@ -79,6 +80,7 @@ session::session(const char* fabric_folder, const memory::program_habits& habits
       _fabric(std::move(_joined.file)), _engine(_fabric, _joined.reply.id, *this),
       _regions(_arena, *this, _engine.reach.mapped(), _joined.reply.ways, habits),
       _queues(_regions) {
+    _engine.state.memory.process(_engine.self).kernel_nanoseconds.set(0);
     _idle_lines.push_back(open_line());
 }
 
@@ -136,6 +138,38 @@ void session::notify(hca::notice object) noexcept {
     const int saved = errno;
     static_cast<void>(os::send_message(_lifeline.get(), std::as_bytes(std::span{&message, 1})));
     errno = saved;
+}
+
+void session::weigh_kernel_copies() noexcept {
+    memory::process_slot& slot = _engine.state.memory.process(_engine.self);
+    const std::uint64_t address = slot.costly_address.get();
+    if (address == 0) {
+        return;
+    }
+    slot.costly_address.set(0);
+    const int saved = errno;
+    int cancellation = 0;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+    try {
+        _regions.note_kernel_copies(address,
+                                    std::chrono::nanoseconds{slot.kernel_nanoseconds.get()});
+    } catch (const std::exception&) { // NOLINT(bugprone-empty-catch): the region stays as it is
+    }
+    pthread_setcancelstate(cancellation, nullptr);
+    errno = saved;
+}
+
+bool session::suspend_at_once(memory::region_name region) noexcept {
+    // Together about as long as a running peer needs for ten megabytes.
+    constexpr int attempts = 50;
+    for (int left = attempts; left > 0; --left) {
+        try {
+            ask(requests::suspend{{}, region, true});
+            return true;
+        } catch (const std::exception&) { // NOLINT(bugprone-empty-catch)
+        }
+    }
+    return false;
 }
 
 bool session::is_connected() const noexcept {

@@ -35,6 +35,9 @@ public:
         }
     }
 
+    // From a poll: lets the registry know where peers have been copying through the kernel.
+    void weigh_kernel_copies() noexcept;
+
     // In a forked child, where the session is the parent's. Allocates nothing.
     void abandon();
     [[nodiscard]] bool is_abandoned() const { return _abandoned; }
@@ -52,6 +55,7 @@ public:
     void suspend(memory::region_name region) noexcept override {
         tell(requests::suspend{{}, region});
     }
+    [[nodiscard]] bool suspend_at_once(memory::region_name region) noexcept override;
     void place(memory::region_name region, const memory::placement& where) noexcept override {
         tell(requests::place{{}, region, where});
     }

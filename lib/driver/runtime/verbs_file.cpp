@@ -23,6 +23,7 @@ void ring(model_context* model, hw::uar_register target, hw::doorbell bell) noex
 void retry(model_context* model) noexcept {
     if (!model->membership.is_abandoned()) {
         hca::do_chores(model->engine);
+        model->membership.weigh_kernel_copies();
     }
 }
 

@@ -8,6 +8,7 @@
 #include "text.h"
 
 #include <csignal>
+#include <dlfcn.h>
 #include <fmt/core.h>
 #include <poll.h>
 #include <unistd.h>
@@ -43,6 +44,15 @@ void catch_signals() {
     for (const int ending : {SIGINT, SIGTERM, SIGHUP}) {
         sigaction(ending, &action, nullptr);
     }
+}
+
+std::unique_ptr<capture_file> open_file(const std::string& path) {
+    void* module = dlopen((installed_libraries() / pcap_module).c_str(), RTLD_NOW);
+    const void* opener = module != nullptr ? dlsym(module, pcap_module_symbol) : nullptr;
+    if (opener == nullptr) {
+        throw std::runtime_error{dlerror()}; // NOLINT(concurrency-mt-unsafe)
+    }
+    return (*static_cast<const capture_file_opener*>(opener))(path);
 }
 
 struct tally {
@@ -103,10 +113,11 @@ void capture(const options& chosen) {
             const fabric::capture_settings settings{chosen.qpn, buffer_mib << 20};
             fabric::capture_ring ring{
                 daemon.ask("capture", fabric::words_of(node, settings)).file.get()};
-            capture_file file{chosen.path};
+            const std::unique_ptr<capture_file> file = open_file(chosen.path);
+            file->flush();
             catch_signals();
             complain("capturing " + scope_of(node, chosen.qpn));
-            total = copy_packets(ring, file, daemon.socket(), chosen.count.value_or(UINT64_MAX));
+            total = copy_packets(ring, *file, daemon.socket(), chosen.count.value_or(UINT64_MAX));
         });
     const std::string summary =
         fmt::format("{} packets written, {} lost", total.written, total.lost);

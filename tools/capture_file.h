@@ -1,32 +1,30 @@
-// A pcap file of InfiniBand packets. Each is wrapped in an ERF record, which is how Wireshark takes
-// them.
+// A pcap file of InfiniBand packets. libpcap brings eight more libraries with it, so the code is a
+// module that only `uhca capture` loads.
 #pragma once
 
 #include "fabric/capture_ring.h"
 
 #include <memory>
 
-struct pcap_dumper;
-
 namespace uhca::tool {
 
 // Failures are std::runtime_error, with a text that is fit to show.
 class capture_file {
 public:
-    // "-" is standard output. Only its owner can read a file or FIFO from then on. A FIFO makes
-    // this wait for a reader.
-    explicit capture_file(const std::string& path);
+    capture_file() = default;
+    capture_file(const capture_file&) = delete;
+    capture_file& operator=(const capture_file&) = delete;
+    virtual ~capture_file() = default;
 
-    void write(const fabric::captured_packet& packet);
-    void flush();
-
-private:
-    void check() const;
-
-    std::string _name;
-    std::unique_ptr<pcap_dumper, void (*)(pcap_dumper*)> _dumper;
-    std::vector<std::byte> _record;
-    std::uint64_t _lost = 0;
+    virtual void write(const fabric::captured_packet& packet) = 0;
+    virtual void flush() = 0;
 };
+
+// "-" is standard output. Only its owner can read a file or FIFO from then on. A FIFO makes this
+// wait for a reader.
+using capture_file_opener = std::unique_ptr<capture_file> (*)(const std::string& path);
+
+inline constexpr const char* pcap_module = "libuhca-pcap.so";
+inline constexpr const char* pcap_module_symbol = "uhca_open_capture_file"; // holds the opener
 
 } // namespace uhca::tool

@@ -1,5 +1,6 @@
-#include "capture_file.h"
+// Each packet is wrapped in an ERF record, which is how Wireshark takes InfiniBand.
 
+#include "capture_file.h"
 #include "ib/packet.h"
 
 #include <endian.h>
@@ -94,16 +95,28 @@ std::uint16_t big_endian(std::uint64_t number) {
     return htobe16(static_cast<std::uint16_t>(std::min<std::uint64_t>(number, UINT16_MAX)));
 }
 
-} // namespace
+class pcap_file final : public capture_file {
+public:
+    explicit pcap_file(const std::string& path);
 
-capture_file::capture_file(const std::string& path)
+    void write(const fabric::captured_packet& packet) override;
+    void flush() override;
+
+private:
+    void check() const;
+
+    std::string _name;
+    std::unique_ptr<pcap_dumper_t, decltype(&pcap_dump_close)> _dumper;
+    std::vector<std::byte> _record;
+    std::uint64_t _lost = 0;
+};
+
+pcap_file::pcap_file(const std::string& path)
     : _name(path == "-" ? "standard output" : "'" + path + "'"),
       _dumper(start_dump(path == "-" ? standard_output() : open_privately(path, _name)),
-              pcap_dump_close) {
-    flush();
-}
+              pcap_dump_close) {}
 
-void capture_file::write(const fabric::captured_packet& packet) {
+void pcap_file::write(const fabric::captured_packet& packet) {
     const auto seconds = static_cast<std::uint64_t>(packet.time.time_since_epoch() / 1s);
     const auto nanoseconds =
         static_cast<std::uint64_t>((packet.time.time_since_epoch() % 1s) / 1ns);
@@ -129,12 +142,12 @@ void capture_file::write(const fabric::captured_packet& packet) {
     check();
 }
 
-void capture_file::flush() {
+void pcap_file::flush() {
     pcap_dump_flush(_dumper.get());
     check();
 }
 
-void capture_file::check() const {
+void pcap_file::check() const {
     if (ferror(pcap_dump_file(_dumper.get())) == 0) {
         return;
     }
@@ -144,5 +157,13 @@ void capture_file::check() const {
     }
     cannot("write to", _name);
 }
+
+} // namespace
+
+extern "C"
+    [[gnu::visibility("default")]] constinit const capture_file_opener uhca_open_capture_file =
+        [](const std::string& path) -> std::unique_ptr<capture_file> {
+    return std::make_unique<pcap_file>(path);
+};
 
 } // namespace uhca::tool

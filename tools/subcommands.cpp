@@ -7,12 +7,14 @@ namespace uhca::tool {
 void add_addr(const subcommand& uhca);
 void add_capture(const subcommand& uhca);
 void add_events(const subcommand& uhca);
+void add_link(const subcommand& uhca);
 void add_fault(const subcommand& uhca);
 void add_fat_tree(const subcommand& uhca);
 
 void add_subcommands(const subcommand& uhca) {
     add_addr(uhca);
     add_events(uhca);
+    add_link(uhca);
     add_capture(uhca);
     add_fault(uhca);
     add_fat_tree(uhca);

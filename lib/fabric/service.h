@@ -48,6 +48,7 @@ private:
 std::unique_ptr<service> make_addresses_service(driver::kernel& core);
 std::unique_ptr<service> make_capture_service(driver::kernel& core);
 std::unique_ptr<service> make_events_service(driver::kernel& core);
+std::unique_ptr<service> make_link_service(driver::kernel& core);
 std::unique_ptr<service> make_faults_service(driver::kernel& core);
 
 } // namespace uhca::fabric

@@ -10,6 +10,9 @@ namespace uhca::driver {
 // The inode of the file's pipe.
 enum class file_id : std::uint64_t {};
 
+// What the service "counters" is asked with.
+using padded_host_name = std::array<char, 64>;
+
 namespace requests {
 
 // Tail: the host's name. Gets the pipe's read end.

@@ -4,11 +4,9 @@ namespace uhca::fabric {
 
 service& service_table::named(const std::string& name) {
     static const std::map<std::string, std::unique_ptr<service> (*)(driver::kernel&)> makers{
-        {"addresses", make_addresses_service},
-        {"capture", make_capture_service},
-        {"events", make_events_service},
-        {"link", make_link_service},
-        {"faults", make_faults_service},
+        {"addresses", make_addresses_service}, {"capture", make_capture_service},
+        {"counters", make_counters_service},   {"events", make_events_service},
+        {"link", make_link_service},           {"faults", make_faults_service},
     };
     const auto maker = makers.find(name);
     if (maker == makers.end()) {

@@ -47,6 +47,7 @@ private:
 // Each is in NAME_service.cpp, and has a line in service.cpp.
 std::unique_ptr<service> make_addresses_service(driver::kernel& core);
 std::unique_ptr<service> make_capture_service(driver::kernel& core);
+std::unique_ptr<service> make_counters_service(driver::kernel& core);
 std::unique_ptr<service> make_events_service(driver::kernel& core);
 std::unique_ptr<service> make_link_service(driver::kernel& core);
 std::unique_ptr<service> make_faults_service(driver::kernel& core);

@@ -67,6 +67,11 @@ template <typename Call>
     if (!here) {
         return call(path);
     }
+    if (std::strstr(path, "/counters") != nullptr) {
+        if (const driver::runtime_entries* entries = load_runtime()) {
+            entries->refresh_counters(here.fabric, here.host);
+        }
+    }
     // Cut short, it is still too long for the kernel.
     static_cast<void>(std::snprintf(moved.data(), moved.size(), "%s/%s/%s%s", here.fabric,
                                     names::hosts, here.host, path));

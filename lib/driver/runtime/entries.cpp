@@ -4,6 +4,7 @@
 #include "driver/runtime/remote_file.h"
 #include "driver/runtime/verbs_file.h"
 #include "driver/trapped_uar.h"
+#include "os/sheet.h"
 
 #include <pthread.h>
 
@@ -116,6 +117,16 @@ int open_node(const char* fabric, const char* host, const names::device_node& no
     });
 }
 
+void refresh_counters(const char* fabric, const char* host) noexcept {
+    quietly([&] {
+        std::string name = host;
+        name.resize(sizeof(padded_host_name));
+        const os::unique_fd words = os::make_sheet(name);
+        process().line.name_fabric(fabric);
+        process().line.ask(requests::service{}, bytes_of("counters"), std::array{words.get()});
+    });
+}
+
 open_device device_at(int fd) noexcept {
     const device_table::entry found = process().devices.find(fd);
     return {found.node, found.inode};
@@ -132,8 +143,9 @@ std::optional<ssize_t> write_to(int fd, const void* bytes, std::size_t size,
 
 std::optional<int> control(int fd, unsigned long request, void* argument) noexcept {
     constexpr int unknown = 1;
-    const std::optional<int> result = on_device(
-        fd, -1, [&](device_file& device) { return device.control(request, argument) ? 0 : unknown; });
+    const std::optional<int> result = on_device(fd, -1, [&](device_file& device) {
+        return device.control(request, argument) ? 0 : unknown;
+    });
     return result == unknown ? std::nullopt : result;
 }
 
@@ -248,7 +260,13 @@ void after_fork_in_child() noexcept {
 extern "C" [[gnu::visibility("default")]] const uhca::driver::runtime_entries*
 uhca_runtime_entries(const uhca::memory::program_habits* habits) {
     using namespace uhca::driver;
-    static constexpr runtime_entries entries{open_node, device_at, write_to, control, map, read_from, closed,
+    static constexpr runtime_entries entries{open_node,
+                                             device_at,
+                                             write_to,
+                                             control,
+                                             map,
+                                             read_from,
+                                             closed,
                                              begin_change,
                                              end_change,
                                              segment_at,
@@ -259,7 +277,8 @@ uhca_runtime_entries(const uhca::memory::program_habits* habits) {
                                              after_fork_in_parent,
                                              after_fork_in_child,
                                              traps_doorbells,
-                                             exchange_fault_action};
+                                             exchange_fault_action,
+                                             refresh_counters};
     process().habits = habits;
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
     return &entries;

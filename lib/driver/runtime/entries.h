@@ -58,6 +58,9 @@ struct runtime_entries {
     bool (*traps_doorbells)() noexcept;
     void (*exchange_fault_action)(const struct sigaction* wanted,
                                   struct sigaction* previous) noexcept;
+
+    // Has the host's counters/ folders in sysfs brought up to date.
+    void (*refresh_counters)(const char* fabric, const char* host) noexcept;
 };
 
 using runtime_start = const runtime_entries* (*)(const memory::program_habits* habits);

@@ -36,12 +36,8 @@ public:
         const std::size_t spines = groups_of(leaves_in_pod, leaves) * _half;
         const std::size_t cores = has_three_levels ? _half * _half : 0;
         const std::size_t switches = leaves + spines + cores;
-        if (hosts + switches > max_topology_nodes ||
-            hosts + 2 * _half * switches > max_topology_ports) {
-            throw std::invalid_argument(
-                fmt::format("with its {} switches this tree is past the limit of {} nodes and {} "
-                            "ports",
-                            switches, max_topology_nodes, max_topology_ports));
+        if (const auto limit = limit_passed_by(hosts + switches, switches, hosts + 2 * _half * switches)) {
+            throw std::invalid_argument(fmt::format("this tree needs {} switches of {} ports, but {}", switches, 2 * _half, *limit));
         }
         add(node_kind::host, "node", hosts);
         const std::size_t first_leaf = add(node_kind::switch_node, "leaf", leaves);

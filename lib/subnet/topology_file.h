@@ -4,6 +4,7 @@
 #include "subnet/topology.h"
 
 #include <filesystem>
+#include <optional>
 #include <stdexcept>
 #include <string_view>
 
@@ -11,7 +12,11 @@ namespace uhca::subnet {
 
 inline constexpr std::size_t max_topology_bytes = std::size_t{64} << 20; // with what it includes
 inline constexpr std::size_t max_topology_nodes = ib::first_multicast_lid - 1;
-inline constexpr std::size_t max_topology_ports = 1'000'000;
+inline constexpr std::size_t max_topology_switches = 4096;
+inline constexpr std::size_t max_topology_ports = 250'000;
+
+// A sentence that states the limits, if a topology of this size is past one.
+[[nodiscard]] std::optional<std::string> limit_passed_by(std::size_t nodes, std::size_t switches, std::size_t ports);
 
 // "FILE:LINE: cause", or "FILE: cause".
 struct topology_error : std::runtime_error {

@@ -174,9 +174,9 @@ private:
         const bool is_switch = kind == node_kind::switch_node;
         const std::uint64_t count = number("the number of ports", max_node_ports, 1);
         _ports += count;
-        if (_draft.nodes.size() == max_topology_nodes || _ports > max_topology_ports) {
-            _at.refuse(fmt::format("a topology has at most {} nodes and {} ports",
-                                   max_topology_nodes, max_topology_ports));
+        _switches += is_switch ? 1 : 0;
+        if (const auto limit = limit_passed_by(_draft.nodes.size() + 1, _switches, _ports)) {
+            _at.refuse(*limit);
         }
         guid_counter& counter = counter_of(kind);
         topology_draft::node_line line{_at, _next, counter.next};
@@ -341,6 +341,7 @@ private:
     topology_draft::place _at;
     line_scanner _in{""};
     std::size_t _bytes = 0;
+    std::size_t _switches = 0;
     std::size_t _ports = 0;
 
     // Settings, for the nodes that follow.
@@ -352,6 +353,14 @@ private:
 };
 
 } // namespace
+
+std::optional<std::string> limit_passed_by(std::size_t nodes, std::size_t switches, std::size_t ports) {
+    if (nodes <= max_topology_nodes && switches <= max_topology_switches && ports <= max_topology_ports) {
+        return std::nullopt;
+    }
+    return fmt::format("a topology has at most {} nodes, {} switches and {} ports", max_topology_nodes,
+                       max_topology_switches, max_topology_ports);
+}
 
 topology read_topology(const fs::path& file) {
     reader in;

@@ -218,13 +218,13 @@ TEST(topology_file, is_refused_past_its_limits) {
         EXPECT_EQ(refusal_of([&] { return subnet::read_topology(file); }),
                   file + ": a topology has at most 64 MiB");
     }
-    for (const auto& [ports, line] : {std::pair{1, 49152}, {250, 4001}}) {
+    for (const auto& [start, line] : {std::pair{"Ca 1", 49152}, {"Switch 1", 4097}, {"Switch 250", 1001}}) {
         std::string text;
         for (int node = 0; node < line; ++node) {
-            text += fmt::format("Switch {} \"{}\"\n", ports, node);
+            text += fmt::format("{} \"{}\"\n", start, node);
         }
         EXPECT_EQ(refusal_of([&] { return parse(text); }),
-                  fmt::format("f:{}: a topology has at most 49151 nodes and 1000000 ports", line));
+                  fmt::format("f:{}: a topology has at most 49151 nodes, 4096 switches and 250000 ports", line));
     }
 }
 

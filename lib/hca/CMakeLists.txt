@@ -7,3 +7,5 @@ if(NOT UHCA_SANITIZE)
   target_compile_options(uhca_hca PRIVATE -flto -fno-tree-vectorize)
   target_link_options(uhca_hca INTERFACE -flto=auto)
 endif()
+
+add_subdirectory(packets)

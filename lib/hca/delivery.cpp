@@ -1,5 +1,6 @@
 #include "hca/delivery.h"
 
+#include "hca/path_choice.h"
 #include "hca/paths.h"
 #include "hca/responder.h"
 #include "hca/route_causes.h"
@@ -12,15 +13,6 @@ using hw::opcode;
 
 // multicast_position counts the members of all hosts, host by host.
 constexpr std::uint32_t positions_per_host = hw::max_multicast_members;
-
-const multicast_group* find_group(const host& on, const envelope& headers) {
-    const auto used =
-        std::span{on.groups}.first(std::min(on.groups_used.observe(), hw::max_multicast_groups));
-    const auto found = std::ranges::find_if(used, [&](const multicast_group& group) {
-        return group.lid.observe() == headers.dlid && group.gid == headers.grh.destination;
-    });
-    return found == used.end() ? nullptr : &*found;
-}
 
 bool refuses_as_its_own(const device& dev, host& on, std::uint32_t qpn, const route& way) {
     return qpn == way.headers.source_qpn && on.qp_at(qpn).blocks_own_multicast &&
@@ -91,7 +83,7 @@ void lead_to(route& way, host& on, std::uint32_t port, qp& pair) {
         if (on == nullptr) {
             return outcome::busy;
         }
-        const multicast_group* group = find_group(*on, headers);
+        const multicast_group* group = find_group(*on, headers.dlid, headers.grh.destination);
         for (; group != nullptr && position / positions_per_host == index; ++position) {
             const std::uint32_t qpn = group->members[position % positions_per_host].get();
             if (qpn == 0 || refuses_as_its_own(dev, *on, qpn, way)) {
@@ -148,6 +140,7 @@ bool leads_to_host(device& dev, const envelope& headers, packet_address to, rout
     // An entry that was never used is not even claimed: the daemon would not look there after a
     // death.
     if (pair.number.get() != headers.destination_qpn || pair.number.get() == 0) {
+        explain_missing_qp(dev, headers);
         return outcome::silence;
     }
     if (headers.service != hw::transport::rc) {
@@ -214,6 +207,11 @@ template <bool IsSingle>
 
     const bool is_new = way.generation != known.from.generation;
     if (is_new) [[unlikely]] {
+        // A request that has had part of its effect ends on this path.
+        if (choose_path(dev.state.subnet, way) != path::direct && !sq.progress.placed &&
+            sq.progress.multicast_position == 0) {
+            return {outcome::needs_packets, 0};
+        }
         way.sent = tally_for(sq, way.headers);
     }
     if (is_new && ib::is_multicast(way.headers.dlid)) [[unlikely]] {
@@ -271,6 +269,15 @@ template <opcode Operation>
 }
 
 } // namespace
+
+const multicast_group* find_group(const host& on, ib::lid lid, const ib::gid& gid) {
+    const auto used =
+        std::span{on.groups}.first(std::min(on.groups_used.observe(), hw::max_multicast_groups));
+    const auto found = std::ranges::find_if(used, [&](const multicast_group& group) {
+        return group.lid.observe() == lid && group.gid == gid;
+    });
+    return found == used.end() ? nullptr : &*found;
+}
 
 attempt carry_head(device& dev, host& on, qp& pair, bearings& known) {
     const opcode operation = pair.sq.head.opcode;

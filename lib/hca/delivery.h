@@ -10,6 +10,9 @@ struct attempt {
     std::uint32_t length; // once done
 };
 
+// Null if none of the host's QPs has attached to it.
+[[nodiscard]] const multicast_group* find_group(const host& on, ib::lid lid, const ib::gid& gid);
+
 // The caller holds the SQ. After outcome::no_receive, the route leads to the QP that had none.
 [[nodiscard]] attempt carry_head(device& dev, host& on, qp& pair, bearings& known);
 

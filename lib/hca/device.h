@@ -76,7 +76,8 @@ enum class outcome : std::uint8_t {
     not_single = 0xf0,  // it has had no effect, and needs the code for any number of spans
     busy = 0xf1,        // something that it needs is in other hands just now
     no_receive = 0xf2,
-    silence = 0xf3, // the request or its answer would be lost on the way
+    silence = 0xf3,       // the request or its answer would be lost on the way
+    needs_packets = 0xf4, // its route is one for the packet path
 };
 
 [[nodiscard]] constexpr outcome failure(hw::syndrome why) {

@@ -49,19 +49,35 @@ void fetch_receivers_cqe(const device& dev, const route& way) {
             "a request was posted while its own QP is in RESET, and never completes");
 }
 
+// Only after letting go of the queue: the daemon may take this very core, and needs the queue.
+[[gnu::noinline, gnu::cold]] void wake_daemon(device& dev, const host& on, qp& pair,
+                                              held_claim held) {
+    pair.sq.runner.set(queue_runner::packets);
+    held = {};
+    dev.notify(on, pair);
+}
+
+[[gnu::always_inline]] inline void run_own_sends(device& dev, host& on, qp& pair,
+                                                 held_claim& held) {
+    run_sends(dev, on, pair, pair.sq.owners_bearings);
+    if (pair.sq.runner.get() == queue_runner::packets_asleep) [[unlikely]] {
+        wake_daemon(dev, on, pair, std::move(held));
+    }
+}
+
 void ring_send(device& dev, host& on, hw::doorbell bell) {
     const std::uint32_t qpn = hw::send_doorbell::qpn.of(bell.word1);
     qp& pair = os::kept_in_register(on.qp_at(qpn));
     if (!is_own(dev, pair, qpn)) {
         return;
     }
-    const held_claim held = hold_sq(dev, pair);
+    held_claim held = hold_sq(dev, pair);
     if (held && pair.number.get() == qpn && pair.state() != hw::qp_state::reset) {
         if (hw::send_doorbell::first_opcode.of(bell.word0) == hw::opcode::send) {
             fetch_receivers_cqe(dev, pair.sq.owners_bearings.way);
         }
         announce_sends(dev, on, pair, bell);
-        run_sends(dev, on, pair, pair.sq.owners_bearings);
+        run_own_sends(dev, on, pair, held);
     } else if (held) {
         ignore_in_reset(dev, on, qpn);
     }
@@ -113,10 +129,10 @@ void retry(device& dev, device::stalled_qp stalled) {
     if (!is_own(dev, pair, pair.number.get())) {
         return;
     }
-    const held_claim held = hold_sq(dev, pair);
+    held_claim held = hold_sq(dev, pair);
     if (held && is_own(dev, pair, pair.number.get())) {
         pair.sq.listed = false;
-        run_sends(dev, *on, pair, pair.sq.owners_bearings);
+        run_own_sends(dev, *on, pair, held);
     }
 }
 

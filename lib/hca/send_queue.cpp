@@ -44,18 +44,24 @@ bool is_slot(const send_queue& sq, std::uint32_t offset) {
     raise(dev, on, pair, qp_event::fatal);
 }
 
-[[gnu::always_inline]] inline void set_head(device& dev, host& on, qp& pair, bool is_arbel,
-                                            link next) {
-    send_queue& sq = pair.sq;
+// `position` counts the WQEs before it.
+[[gnu::always_inline]] inline wqe_descriptor describe(const send_queue& sq, bool is_arbel,
+                                                      std::uint32_t position, link next) {
     const std::uint32_t offset =
-        is_arbel ? sq.shape.offset + ((sq.retired & (sq.shape.depth - 1)) * sq.shape.stride)
+        is_arbel ? sq.shape.offset + ((position & (sq.shape.depth - 1)) * sq.shape.stride)
                  : next.address & next_segment::address_mask;
     // A size that overruns the slot becomes one that no request can have.
     const std::uint32_t units = next.units() * hw::wqe_unit <= sq.shape.stride ? next.units() : 0;
-    sq.head = {offset, next_segment::next_opcode.of(next.address),
-               static_cast<std::uint8_t>(units)};
+    return {offset, next_segment::next_opcode.of(next.address), static_cast<std::uint8_t>(units)};
+}
+
+[[gnu::always_inline]] inline void set_head(device& dev, host& on, qp& pair, bool is_arbel,
+                                            link next) {
+    send_queue& sq = pair.sq;
+    const wqe_descriptor head = describe(sq, is_arbel, sq.retired, next);
+    sq.head = head;
     sq.has_head = true;
-    if (sq.announced > sq.shape.depth || !(is_arbel || is_slot(sq, offset))) [[unlikely]] {
+    if (sq.announced > sq.shape.depth || !(is_arbel || is_slot(sq, head.offset))) [[unlikely]] {
         lose_track(dev, on, pair);
     }
 }
@@ -183,6 +189,9 @@ template <bool IsDatagram>
 // tried. False if it has to wait.
 [[gnu::noinline]] bool see_through(device& dev, host& on, qp& pair, bearings& known,
                                    std::optional<attempt> first) {
+    if (pair.sq.runner.get() != queue_runner::direct) {
+        return false;
+    }
     waiting_head head{dev, on, pair, known.way};
     if (first) {
         head.take_note(*first);
@@ -205,6 +214,25 @@ template <bool IsDatagram>
 }
 
 } // namespace
+
+std::optional<queued_wqe> follower_of(const send_queue& sq, const requester_bearings& from,
+                                      wqe_descriptor last, known_wqes known) {
+    const bool is_arbel = from.chip == hw::chip::arbel;
+    const link next = link_of(from, last.offset);
+    const queued_wqe found{describe(sq, is_arbel, sq.retired + known.all, next),
+                           next_segment::next_fenced.of(next.size),
+                           is_arbel || !next.continues_batch()};
+    const std::uint32_t counted = known.counted + (is_arbel ? 1 : 0); // Arbel counts the head too
+    if (known.all >= sq.shape.depth || (found.is_counted && counted >= sq.announced) ||
+        !is_slot(sq, found.descriptor.offset)) {
+        return std::nullopt;
+    }
+    return found;
+}
+
+bool retire_head(device& dev, host& on, qp& pair, requester_bearings& from, std::uint32_t length) {
+    return retire(dev, on, pair, from, {outcome::done, length});
+}
 
 void announce_sends(device& dev, host& on, qp& pair, hw::doorbell bell) {
     send_queue& sq = pair.sq;

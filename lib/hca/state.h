@@ -62,6 +62,13 @@ enum class send_wait : std::uint8_t {
     forever, // no answer came, and there is no ACK time-out
 };
 
+// Who runs a send queue.
+enum class queue_runner : std::uint8_t {
+    direct,         // whoever holds it
+    packets,        // the daemon, which will look at it again unasked
+    packets_asleep, // the daemon, which must be told of the next WQE
+};
+
 // How far the WQE at the head has come. Each step is taken once, however often it has to wait.
 struct send_progress {
     bool started;
@@ -95,6 +102,7 @@ struct planned_failure {
 struct send_queue {
     claim_on<claim_kind::sq> holder;
     bool has_head;
+    cell<queue_runner> runner;
     bool listed;  // for the owner's next poll
     bool watched; // by the daemon's timer
     wqe_descriptor head;
@@ -138,6 +146,7 @@ struct alignas(line_pair) qp {
     cell<process_id> owner;
     cell<std::uint32_t> events;
     cell<bool> peer_has_migrated; // the daemon then moves this QP too
+    cell<bool> has_lost_its_path; // the packet path's retries have run out
     bool blocks_own_multicast;
 
     alignas(line_pair) send_queue sq;

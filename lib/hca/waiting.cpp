@@ -61,6 +61,9 @@ void waiting_head::take_note(attempt made) {
         wait_for_others();
     } else if (made.result == outcome::no_receive) {
         miss_receive();
+    } else if (made.result == outcome::needs_packets) {
+        _progress = {.started = true};
+        _sq.runner.set(queue_runner::packets_asleep);
     } else if (made.result == outcome::silence) {
         miss_answer();
     } else {

@@ -90,8 +90,14 @@ struct wiring {
     // How many want the packet path for all traffic, and for a QP's. Now and then two QPs share a
     // count, which costs the second only speed.
     os::cell<std::uint16_t> packet_demands;
+    os::cell<std::uint32_t> packet_hooks; // all of those, and marks and cables to other fabrics
     std::array<os::cell<std::uint16_t>, 65521> qp_packet_demands;
 
+    void count_packet_hook(int change) { packet_hooks.set(packet_hooks.get() + change); }
+    void demand_packets(os::cell<std::uint16_t>& demands, int change) {
+        demands.set(static_cast<std::uint16_t>(demands.get() + change));
+        count_packet_hook(change);
+    }
     [[nodiscard]] os::cell<std::uint16_t>& packet_demands_for(host_id host, std::uint32_t qpn) {
         const std::uint64_t both = (std::uint64_t{static_cast<std::uint16_t>(host)} << 24) | qpn;
         return qp_packet_demands[both % qp_packet_demands.size()];

@@ -1,7 +1,7 @@
 // A packet's journey.
 #include "subnet/wire.h"
 
-#include "hca/incidents.h"
+#include "hca/route_causes.h"
 #include "hca/routes.h"
 #include "subnet/datagram_packets.h"
 
@@ -178,9 +178,7 @@ bool wire::travel(hca::port_id from, route_start start, const traveller& packet)
 
 void wire::end_journey(const hca::route_end& end, const traveller& packet) {
     if (end.fate == route_fate::arrives) {
-        if (on_arrival) {
-            on_arrival(*end.port, packet.content);
-        }
+        packets.receive(*end.port, packet.content);
     } else if (end.fate == route_fate::leaves) {
         if (const auto cable = _cables.find(_network.wiring().id_of(*end.port));
             cable != _cables.end()) {
@@ -188,8 +186,8 @@ void wire::end_journey(const hca::route_end& end, const traveller& packet) {
         }
     } else if (end.fate != route_fate::filtered) {
         hca::count_loss(end, 1);
-        hca::say_why(_engine, hca::fate::dropped, parties_of(packet.content.headers),
-                     "it has no way to LID {}", packet.content.headers.dlid);
+        hca::explain_loss(_engine, parties_of(packet.content.headers),
+                          address_of(packet.content.headers), end);
     }
 }
 

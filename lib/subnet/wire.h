@@ -3,7 +3,7 @@
 // by the network's own queue, but pass the same taps, filters and cables.
 #pragma once
 
-#include "hca/packets/carrier.h"
+#include "hca/packets/engine.h"
 #include "ib/packet.h"
 #include "subnet/filtered_link.h"
 #include "subnet/network.h"
@@ -55,16 +55,14 @@ public:
     // Takes any bytes. A malformed packet is counted and discarded.
     [[nodiscard]] ib::packet_fault arrive(port& entry, std::span<const std::byte> packet);
     // After a run of arrive(), and before returning to the event loop: sends what they call for.
-    void end_of_batch() const;
-    void room_again() const;
+    void end_of_batch() { packets.answer(); }
+    void room_again() { packets.room_again(); }
 
-    // For the packet engine.
+    // What sends and receives at every host.
 
+    hca::packet_engine packets;
     bool send(hca::port_id from, std::span<const std::byte> packet) override;
     [[nodiscard]] bool has_room(hca::port_id from, ib::lid dlid, std::uint16_t pkey) override;
-    std::function<void(const hca::wired_port&, const ib::packet&)> on_arrival;
-    std::function<void()> on_end_of_batch;
-    std::function<void()> on_room;
 
 private:
     struct watched_link {
@@ -82,6 +80,7 @@ private:
     };
 
     [[nodiscard]] subscription demand_packets(os::cell<std::uint16_t>& demands);
+    void mark_link(port& end, bool is_marked);
     [[nodiscard]] crossing crossing_at(const hca::wired_port& end, bool leaves);
     [[nodiscard]] bool passes(hca::wired_port& end, bool leaves, std::span<const std::byte> packet,
                               const filtered_link::continuation& resume);

@@ -16,7 +16,8 @@ hca::port_id lower_end(hca::port_id end, hca::port_id peer) {
 
 } // namespace
 
-wire::wire(network& subnet, hca::device& engine) : _network(subnet), _engine(engine) {
+wire::wire(network& subnet, hca::device& engine)
+    : packets(engine, subnet.loop(), *this), _network(subnet), _engine(engine) {
     _network.link_filter = [this](port& out, const management_datagram& datagram) {
         return passes(out, datagram);
     };
@@ -24,7 +25,7 @@ wire::wire(network& subnet, hca::device& engine) : _network(subnet), _engine(eng
 
 subscription wire::demand_packets(os::cell<std::uint16_t>& demands) {
     const auto add = [this, &demands](int change) {
-        demands.set(static_cast<std::uint16_t>(demands.get() + change));
+        _network.wiring().demand_packets(demands, change);
         _engine.state.forget_routes();
     };
     add(1);
@@ -39,10 +40,15 @@ subscription wire::force(hca::host_id host, std::uint32_t qpn) {
     return demand_packets(_network.wiring().packet_demands_for(host, qpn));
 }
 
+void wire::mark_link(port& end, bool is_marked) {
+    _network.wiring().count_packet_hook(is_marked ? 1 : -1);
+    _network.mark_link(end, is_marked);
+}
+
 subscription wire::force(node& adapter) {
     const auto mark = [this, &adapter](bool is_marked) {
         for (port& end : adapter.ports) {
-            _network.mark_link(end, is_marked);
+            mark_link(end, is_marked);
         }
     };
     mark(true);
@@ -72,7 +78,7 @@ subscription wire::add_filter(port& end, filter judges) {
             forget_unused_links();
         };
         _links.emplace(key, watched_link{{_network.loop(), on_release}, end});
-        _network.mark_link(end, true);
+        mark_link(end, true);
     }
     watched_link& watched = _links.at(key);
     ++watched.filters;
@@ -99,7 +105,7 @@ void wire::forget_unused_links() {
     _tidying = _network.loop().after({}, [this, is_unused] {
         std::erase_if(_links, [&](const auto& entry) {
             if (is_unused(entry)) {
-                _network.mark_link(entry.second.end, false);
+                mark_link(entry.second.end, false);
             }
             return is_unused(entry);
         });
@@ -118,26 +124,16 @@ wire::crossing wire::crossing_at(const hca::wired_port& end, bool leaves) {
 
 subscription wire::attach_cable(port& end, cable_end cable, ib::link_rate rate) {
     const cable_end& kept = _cables[end.id] = std::move(cable);
+    _network.wiring().count_packet_hook(1);
     _network.attach_remote(
         end, [&kept](const management_datagram& datagram) { kept.carry(packet_of(datagram)); },
         rate);
     return until_dropped([this, &end] {
         _network.detach_remote(end);
+        _network.wiring().count_packet_hook(-1);
         _cables.erase(end.id);
         room_again();
     });
-}
-
-void wire::end_of_batch() const {
-    if (on_end_of_batch) {
-        on_end_of_batch();
-    }
-}
-
-void wire::room_again() const {
-    if (on_room) {
-        on_room();
-    }
 }
 
 } // namespace uhca::subnet

@@ -22,7 +22,8 @@ const char* reason_to_migrate(hca::host& on, const hca::qp& pair) {
     }
     // Only the daemon ends a timed wait, so this is seen before the request can fail.
     const hca::send_progress& progress = pair.sq.progress;
-    return progress.retries > qp_context::retries.of(pair.context.requester.load())
+    return pair.has_lost_its_path.get() ||
+                   progress.retries > qp_context::retries.of(pair.context.requester.load())
                ? "its retries have run out"
                : nullptr;
 }
@@ -64,6 +65,7 @@ void after_migration(qp_object& qp) {
         progress.wait = hca::send_wait::none;
     }
     qp.pair.peer_has_migrated.set(false);
+    qp.pair.has_lost_its_path.set(false);
     report(qp, IBV_EVENT_PATH_MIG);
 }
 

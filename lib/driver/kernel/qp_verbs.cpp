@@ -70,6 +70,7 @@ void load(qp_object& qp, const qp_attributes& next) {
 void reset_queues(qp_object& qp) {
     hca::send_queue& sq = qp.pair.sq;
     sq.has_head = false;
+    sq.runner.set(hca::queue_runner::direct);
 
     sq.announced = 0;
     sq.retired = 0;
@@ -79,13 +80,15 @@ void reset_queues(qp_object& qp) {
     qp.pair.established = false;
     qp.pair.events.set(0);
     qp.pair.peer_has_migrated.set(false);
+    qp.pair.has_lost_its_path.set(false);
     qp.visits_in_error = 0;
     load(qp, {});
 }
 
 // No data may arrive for a QP after it has been reset or destroyed.
-void empty_ring_of(kernel& core, qp_object& qp) {
-    if (!hca::empty_rings(core.engine, qp.owner.process.id, {&qp.pair})) {
+void end_arrivals(kernel& core, qp_object& qp) {
+    if (!hca::empty_rings(core.engine, qp.owner.process.id, {&qp.pair}) ||
+        !core.wire.packets.forget(qp.pair)) {
         throw try_again{};
     }
 }
@@ -109,6 +112,17 @@ void report_events(qp_object& qp) {
     }
 }
 
+// Either path may hand the queue to the other.
+hca::next_visit resume_sends(kernel& core, qp_object& qp) {
+    hca::host& on = qp.owner.host.hca;
+    if (core.wire.packets.resume_sends(on, qp.pair)) {
+        return std::nullopt;
+    }
+    const hca::next_visit next =
+        hca::resume_sends(core.engine, on, qp.pair, qp.pair.state() == qp_state::error);
+    return core.wire.packets.resume_sends(on, qp.pair) ? std::nullopt : next;
+}
+
 hca::next_visit finish_draining(qp_object& qp) {
     const hca::held_claim held{qp.pair.sq.holder};
     if (!held || qp.pair.sq.progress.started) {
@@ -122,7 +136,8 @@ hca::next_visit finish_draining(qp_object& qp) {
 }
 
 hca::next_visit flush(kernel& core, qp_object& qp) {
-    if (!hca::flush_receives(core.engine, qp.owner.host.hca, qp.pair)) {
+    if (!core.wire.packets.flush(qp.pair) ||
+        !hca::flush_receives(core.engine, qp.owner.host.hca, qp.pair)) {
         return hca::tick;
     }
     const unsigned visit = qp.visits_in_error++;
@@ -235,7 +250,7 @@ void modify_qp(verbs_call& call) {
         count_traffic_of(call.core, qp);
         call.core.engine.state.forget_routes();
         if (state == qp_state::reset) {
-            empty_ring_of(call.core, qp);
+            end_arrivals(call.core, qp);
             reset_queues(qp);
             return;
         }
@@ -273,7 +288,7 @@ void destroy_qp(verbs_call& call) {
 
 void destroy(kernel& core, qp_object& qp) {
     const whole_qp held{qp.pair};
-    empty_ring_of(core, qp);
+    end_arrivals(core, qp);
     leave_all_groups(core, qp);
     count_traffic_of(core, qp);
     for (qp_watcher* watcher : core.qp_watchers) {
@@ -300,9 +315,7 @@ hca::next_visit attend(kernel& core, qp_object& qp) {
     if (!migrate_if_due(core, qp)) {
         return hca::tick;
     }
-    const bool has_failed = qp.pair.state() == qp_state::error;
-    const hca::next_visit for_sends =
-        hca::resume_sends(core.engine, qp.owner.host.hca, qp.pair, has_failed);
+    const hca::next_visit for_sends = resume_sends(core, qp);
     hca::next_visit for_state;
     if (qp.pair.state() == qp_state::error) {
         for_state = flush(core, qp);

@@ -19,6 +19,8 @@ declare -A packages=(
             libgtest-dev librapidcheck-dev libseccomp-dev ibverbs-providers ibverbs-utils perftest
             qperf python3-pyverbs strace util-linux iproute2 ucx-utils openmpi-bin libopenmpi-dev
             hpcc libfabric-bin fio dapl2-utils rdmacm-utils libibumad-dev opensm'
+    [systems]='bubblewrap gdb valgrind'
+    [packaging]='debhelper debootstrap git lintian lowdown'
     [lint]='git clang-format-19 clang-tidy-22 shellcheck python3-flake8 mypy'
 )
 

@@ -39,7 +39,7 @@ if $full; then
     ctest_options+=(--build-config full)
 fi
 
-install_missing build pool floors compare test
+install_missing build pool floors compare test systems
 
 # When root starts them the tests run as nobody, who must be able to reach them.
 umask 022

@@ -1,6 +1,7 @@
 #include "launch.h"
 
 #include "os/file.h"
+#include "reachability.h"
 #include "text.h"
 
 #include <csignal>
@@ -58,6 +59,9 @@ bool is_missing(const std::string& program, int error) {
 } // namespace
 
 void execute(command_line command) {
+    if (const std::optional<std::string> why = why_unreachable(command.front())) {
+        complain(*why);
+    }
     execvp(command.front(), command.data());
     const int error = errno;
     if (is_missing(command.front(), error)) {

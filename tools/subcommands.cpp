@@ -6,6 +6,7 @@ namespace uhca::tool {
 
 void add_addr(const subcommand& uhca);
 void add_capture(const subcommand& uhca);
+void add_doctor(const subcommand& uhca);
 void add_events(const subcommand& uhca);
 void add_link(const subcommand& uhca);
 void add_fault(const subcommand& uhca);
@@ -18,6 +19,7 @@ void add_subcommands(const subcommand& uhca) {
     add_capture(uhca);
     add_fault(uhca);
     add_fat_tree(uhca);
+    add_doctor(uhca);
 }
 
 } // namespace uhca::tool

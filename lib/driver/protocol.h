@@ -95,6 +95,7 @@ struct join : request<request_kind::join, membership> {
     std::uint64_t canary;
     memory::way_set ways; // with proc_mem if that file is among the descriptors
     bool has_watch;
+    bool lacks_pidfd; // the daemon then opens one, for the process that connected
 };
 
 // Opens one more connection for a member. Each thread that waits for an answer needs its own.

@@ -179,6 +179,9 @@ private:
             return _files.serve(kind, in, files);
         case request_kind::join: {
             const auto request = in.take<requests::join>();
+            if (request.lacks_pidfd) {
+                files.insert(files.begin(), os::peer_pidfd(from.socket.get()));
+            }
             os::unique_fd shared = os::duplicate(_kernel.fabric.file());
             const driver::member& joined = _kernel.join(request, in.text(), std::move(files));
             from.member = joined.id;

@@ -37,6 +37,41 @@ inline void allow_trains(bearings& known) {
            (known.from.service == hw::transport::ud && known.way.longest_in_train != 0);
 }
 
+// The data of a send whose next segment is followed by so many units. Not direct, unless a train
+// takes it.
+template <bool IsDatagram>
+[[nodiscard, gnu::always_inline]] inline memory::span
+train_payload(device& dev, bearings& known, const hw::next_segment* rest, std::uint32_t units,
+              memory::pin pin) {
+    if constexpr (IsDatagram) {
+        constexpr std::uint32_t address_units = sizeof(hw::arbel_datagram_segment) / hw::wqe_unit;
+        const auto& segment = *reinterpret_cast<const hw::arbel_datagram_segment*>(rest);
+        if (units <= address_units || words_of(segment.vector, segment) != known.way.datagram)
+            [[unlikely]] {
+            return {};
+        }
+        rest += address_units;
+        units -= address_units;
+    }
+    const auto& data = *reinterpret_cast<const hw::data_segment*>(rest);
+    const std::uint32_t byte_count = data.byte_count.load();
+    const std::uint32_t length = byte_count & ~hw::data_segment::is_inline(true);
+    if (length - 1 >= known.way.longest_in_train) [[unlikely]] {
+        return {};
+    }
+    if (hw::data_segment::is_inline.of(byte_count)) {
+        return memory::span::of(units == 1 + further_inline_units(length) ? &data.lkey : nullptr,
+                                length);
+    }
+    const keyed_range wanted{hw::memory_key{data.lkey.load()}, data.address.load(), length};
+    memory::span found{};
+    if (units != 1 || !check_again(dev, known.from.keys, wanted, memory::right::local_read, pin,
+                                   known.from.source, found)) [[unlikely]] {
+        return {};
+    }
+    return found;
+}
+
 // Carries the head of the SQ, which the caller holds. After each message it calls
 // `carried(length)`, which says whether the next head is a send that may follow.
 template <bool IsDatagram, typename Carried>
@@ -72,37 +107,12 @@ template <bool IsDatagram, typename Carried>
 
     for (std::int32_t left = allowance; writer && receive.status() == outcome::done;) {
         const auto* wqe = reinterpret_cast<const hw::next_segment*>(from.wqes + sq.head.offset);
-        std::uint32_t units = sq.head.units - 1;
-        const hw::next_segment* rest = wqe + 1;
-        if constexpr (IsDatagram) {
-            constexpr std::uint32_t address_units =
-                sizeof(hw::arbel_datagram_segment) / hw::wqe_unit;
-            const auto& segment = *reinterpret_cast<const hw::arbel_datagram_segment*>(rest);
-            if (units <= address_units || words_of(segment.vector, segment) != way.datagram)
-                [[unlikely]] {
-                return;
-            }
-            rest += address_units;
-            units -= address_units;
-        }
-
-        const auto& data = *reinterpret_cast<const hw::data_segment*>(rest);
-        const std::uint32_t byte_count = data.byte_count.load();
-        const std::uint32_t length = byte_count & ~hw::data_segment::is_inline(true);
-        if (length - 1 >= way.longest_in_train) [[unlikely]] {
+        const memory::span source = train_payload<IsDatagram>(
+            dev, known, wqe + 1, sq.head.units - 1, source_pin.last_pin());
+        if (source.direct == nullptr) [[unlikely]] {
             return;
         }
-        memory::span source = memory::span::of(&data.lkey, length);
-        if (hw::data_segment::is_inline.of(byte_count)
-                ? units != 1 + further_inline_units(length)
-                : units != 1 ||
-                      !check_again(dev, from.keys,
-                                   {hw::memory_key{data.lkey.load()}, data.address.load(), length},
-                                   right::local_read, source_pin.last_pin(), from.source, source) ||
-                      source.direct == nullptr) [[unlikely]] {
-            return;
-        }
-
+        const std::uint32_t length = source.length;
         const std::optional<keyed_range> buffer = receive.first_piece(skip, length);
         memory::span target{};
         if (!buffer || !check_again(dev, to.receive_keys, *buffer, right::local_write,

@@ -3,6 +3,7 @@
 #include <array>
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -55,6 +56,15 @@ bool is_ready(int fd, short events) noexcept {
 
 unique_fd own_pidfd() {
     return unique_fd{static_cast<int>(checked(syscall(SYS_pidfd_open, getpid(), 0), "pidfd_open"))};
+}
+
+unique_fd peer_pidfd(int socket) {
+    ucred peer{};
+    socklen_t size = sizeof(peer);
+    checked(getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size), "SO_PEERCRED");
+    return unique_fd{static_cast<int>(checked(
+        syscall(SYS_pidfd_open, peer.pid, 0),
+        "the fabric's daemon cannot see this process; start it in the same PID namespace"))};
 }
 
 pipe_ends make_pipe() {

@@ -63,6 +63,9 @@ private:
 // A pidfd of the calling process. It stays meaningful in another PID namespace.
 [[nodiscard]] unique_fd own_pidfd();
 
+// Of the process that connected a Unix socket, which must be in this PID namespace or below it.
+[[nodiscard]] unique_fd peer_pidfd(int socket);
+
 struct pipe_ends {
     unique_fd read;
     unique_fd write;

@@ -4,6 +4,8 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
+#include <link.h>
 #include <rdma/mthca-abi.h>
 #include <string_view>
 
@@ -26,10 +28,27 @@ constexpr auto pci_matches = [] {
     return table;
 }();
 
-// A program that links uhcadv loads this provider whatever was asked for, so it has to decline.
+std::string_view variable(const char* name) {
+    const char* const value = secure_getenv(name);
+    return value != nullptr ? value : "";
+}
+
+bool libmthca_is_loaded() {
+    const auto is_it = [](dl_phdr_info* library, std::size_t, void*) {
+        return std::strstr(library->dlpi_name, "libmthca-rdmav") != nullptr ? 1 : 0;
+    };
+    return dl_iterate_phdr(is_it, nullptr) != 0;
+}
+
+// libibverbs loads its configured providers in no fixed order, and a program that links uhcadv
+// loads this one whatever was asked for. So the choice is made here.
 bool wanted(abi::sysfs_device* found) {
-    const char* const choice = secure_getenv("UHCA_PROVIDER");
-    return found->match != nullptr && (choice == nullptr || std::string_view{choice} != "stock");
+    const std::string_view choice = variable("UHCA_PROVIDER");
+    if (found->match == nullptr || choice == "stock") {
+        return false;
+    }
+    return choice == "uhca" || variable("RDMAV_DRIVERS").find("uhca") != std::string_view::npos ||
+           !libmthca_is_loaded();
 }
 
 constexpr abi::device_ops driver{

@@ -3,6 +3,7 @@
 #include "os/names.h"
 #include "rig.h"
 #include "support/command.h"
+#include "support/leaks.h"
 #include "support/settings.h"
 #include "tracer.h"
 
@@ -16,44 +17,6 @@ namespace {
 
 constexpr const char* stopped_suite = "promise4_a_stopped_call_delays_only_its_queues";
 constexpr const char* killed_suite = "promise5_a_killed_process_wedges_no_other";
-
-// All that the daemon could leak on behalf of a process.
-std::string daemon_holdings() {
-    const fabric_status fabric = status();
-    const std::string process = "/proc/" + std::to_string(fabric.daemon_pid);
-    std::size_t shared_mappings = 0;
-    std::ifstream maps{process + "/maps"};
-    for (std::string line; std::getline(maps, line);) {
-        shared_mappings += line.at(line.find(' ') + 4) == 's' ? 1 : 0;
-    }
-    return std::to_string(fabric.processes.size()) + " processes, " +
-           std::to_string(entries_in(process + "/fd")) + " descriptors, " +
-           std::to_string(shared_mappings) + " shared mappings";
-}
-
-// Checks that the daemon ends up holding what it held at first. Create it before any device.
-class leak_check {
-public:
-    leak_check() {
-        // The daemon sets some things up for its first member, and keeps them.
-        peer{[](const channel&) { EXPECT_TRUE(rig{}.hca().context()); }}.join();
-        EXPECT_TRUE(wait_until([] { return status().processes.empty(); }));
-        // Until the connection of `uhca status` itself has been closed.
-        EXPECT_TRUE(
-            wait_until([&] { return std::exchange(_at_first, daemon_holdings()) == _at_first; }));
-    }
-
-    // `body` runs in a process of its own, so that nothing of the test is left afterwards.
-    void around(const std::function<void()>& body) const {
-        peer{[&](const channel&) { body(); }}.join(std::chrono::hours{1});
-        std::string now;
-        std::ignore = wait_until([&] { return (now = daemon_holdings()) == _at_first; });
-        EXPECT_EQ(now, _at_first);
-    }
-
-private:
-    std::string _at_first;
-};
 
 // What must go on wherever another process stands: `link` shares no queue or region with it.
 void expect_unrelated_work_to_go_on(const rig& link) {

@@ -50,6 +50,12 @@ std::uint64_t map_canary() {
     return page;
 }
 
+// Valgrind refuses pidfd_open and userfaultfd, each with a warning of five lines.
+bool is_under_valgrind() {
+    const char* preloads = std::getenv("LD_PRELOAD"); // NOLINT(concurrency-mt-unsafe)
+    return preloads != nullptr && std::strstr(preloads, "/vgpreload_core-") != nullptr;
+}
+
 answer<requests::membership> join(int lifeline, const memory::arena& own, bool may_watch) {
     requests::join request{{}, getpid(), memory::own_pid_namespace(), 0, allowed_ways(), false};
     request.canary = map_canary();
@@ -57,10 +63,12 @@ answer<requests::membership> join(int lifeline, const memory::arena& own, bool m
     ways.allow(way::process_vm,
                ways.has(way::process_vm) && memory::answers_by_pid(request.pid, request.canary));
 
-    const os::unique_fd self = os::own_pidfd();
+    request.lacks_pidfd = is_under_valgrind();
+    const os::unique_fd self = request.lacks_pidfd ? os::unique_fd{} : os::own_pidfd();
     const os::unique_fd memory_file =
         ways.has(way::proc_mem) ? os::open_file("/proc/thread-self/mem", O_RDWR) : os::unique_fd{};
-    const os::unique_fd watch = may_watch ? memory::unmap_watch::open_own() : os::unique_fd{};
+    const os::unique_fd watch =
+        may_watch && !request.lacks_pidfd ? memory::unmap_watch::open_own() : os::unique_fd{};
     ways.allow(way::proc_mem, static_cast<bool>(memory_file));
     request.has_watch = static_cast<bool>(watch);
 

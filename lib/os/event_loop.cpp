@@ -2,6 +2,7 @@
 
 #include <asio/io_context.hpp>
 #include <asio/posix/stream_descriptor.hpp>
+#include <asio/post.hpp>
 #include <asio/signal_set.hpp>
 #include <asio/steady_timer.hpp>
 
@@ -49,6 +50,15 @@ event_loop::wait event_loop::watch(int fd, action act) {
 }
 
 event_loop::wait event_loop::after(std::chrono::nanoseconds delay, action act) {
+    if (delay.count() <= 0) { // a timer would cost two system calls and an interrupt
+        auto posted = std::make_shared<action>(std::move(act));
+        asio::post(_context->io, [weak = std::weak_ptr{posted}] {
+            if (const auto wanted = weak.lock()) {
+                std::exchange(*wanted, {})();
+            }
+        });
+        return posted;
+    }
     auto timer = std::make_shared<asio::steady_timer>(_context->io, delay);
     timer->async_wait([weak = std::weak_ptr{timer}, act = std::move(act)](std::error_code error) {
         if (!error && !weak.expired()) {

@@ -205,7 +205,11 @@ inline void append_bytes(std::vector<std::byte>& message, std::span<const std::b
 
 template <typename T>
     requires std::is_trivially_copyable_v<T>
-void append(std::vector<std::byte>& message, const T& value) {
+void append(std::vector<std::byte>& message, const T& given) {
+    T value = given;
+#if __has_builtin(__builtin_clear_padding)
+    __builtin_clear_padding(&value); // or valgrind would report it to the program's author
+#endif
     append_bytes(message, {reinterpret_cast<const std::byte*>(&value), sizeof(T)});
 }
 

@@ -9,6 +9,7 @@
 
 #include <csignal>
 #include <list>
+#include <poll.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
@@ -223,6 +224,9 @@ private:
     }
 
     void add_lease(os::unique_fd file) {
+        if (os::is_ready(file.get(), POLLIN)) {
+            return; // it has ended, or is a file that cannot be waited for
+        }
         const auto added = _leases.insert(_leases.end(), lease{std::move(file)});
         added->until_ended = _loop.watch(added->file.get(), [this, added] {
             _leases.erase(added);

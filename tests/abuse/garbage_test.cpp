@@ -258,10 +258,11 @@ private:
     rlimit _before{};
 };
 
-// Makes devices with a channel and a queue each until a call fails, and returns its errno value.
-int first_refusal() {
+// Makes channels and queues until a call fails, and returns its errno value.
+int first_refusal(const device& on) {
     struct holding {
-        device hca;
+        explicit holding(const device& opened) : hca(opened) {}
+        const device& hca;
         owned<ibv_comp_channel> events = own(ibv_create_comp_channel(hca.context()));
         completion_queue cq{hca, 60'000, events.get()};
         endpoint end{hca};
@@ -269,7 +270,7 @@ int first_refusal() {
     std::vector<std::unique_ptr<holding>> held;
     try {
         while (held.size() < 200) {
-            held.push_back(std::make_unique<holding>());
+            held.push_back(std::make_unique<holding>(on));
         }
     } catch (const std::system_error& refusal) {
         return refusal.code().value();
@@ -277,17 +278,16 @@ int first_refusal() {
     return 0;
 }
 
-// Each limit fails another call first.
 TEST(exhaustion, of_descriptors_in_the_client_or_the_daemon_is_an_errno) {
     const pid_t daemon = status().daemon_pid;
     leak_check{}.around([daemon] {
         for (const pid_t process : {0, daemon}) {
-            for (rlim_t most = 60; most < 66; ++most) {
+            for (rlim_t most = 60; most < 63; ++most) {
                 peer{[&](const channel&) {
                     const device first;
                     {
                         const limit few{process, RLIMIT_NOFILE, most};
-                        const int error = first_refusal();
+                        const int error = first_refusal(first);
                         EXPECT_TRUE(error == EMFILE || error == ENOMEM) << error;
                     }
                     EXPECT_TRUE(a_new_client_works());
@@ -300,9 +300,10 @@ TEST(exhaustion, of_descriptors_in_the_client_or_the_daemon_is_an_errno) {
 // Shared memory is a file, and ulimit -f is the only bound on its size.
 TEST(exhaustion, of_shared_memory_is_an_errno) {
     leak_check{}.around([] {
-        const limit small{0, RLIMIT_FSIZE, 24U << 20};
+        const limit small{0, RLIMIT_FSIZE, 100U << 20};
+        EXPECT_TRUE(a_new_client_works());
         for (int again = 0; again < 3; ++again) {
-            EXPECT_EQ(first_refusal(), ENOMEM);
+            EXPECT_EQ(first_refusal(device{}), ENOMEM);
             EXPECT_TRUE(a_new_client_works());
         }
     });

@@ -78,6 +78,10 @@ public:
     // Takes all that it had sent, so that no receive is lost with its QP.
     void remove_last() {
         const queue_pair& qp = _clients.back().qp;
+        if (qp.state() == IBV_QPS_RESET) {
+            _clients.pop_back();
+            return;
+        }
         qp.move_to(IBV_QPS_ERR);
         std::optional<ibv_async_event> event;
         while ((event = _hca.next_event()) && event->event_type != IBV_EVENT_QP_LAST_WQE_REACHED) {

@@ -60,7 +60,7 @@ END
 case_debugger() {
     says 'exited normally' "$uhca" run -- gdb -q -batch -ex 'set breakpoint pending on' \
         -ex 'break ibv_modify_qp' -ex run -ex delete -ex continue "$example"
-    grep -q 'Breakpoint 1, ' output || fail "it never stopped: $(<output)"
+    grep -q 'Breakpoint 1.*, .* ibv_modify_qp' output || fail "it never stopped: $(<output)"
     ! grep -q 'received signal' output || fail "the debugger saw a signal: $(<output)"
 }
 
@@ -113,6 +113,16 @@ case_sandboxes() {
     says 'ping data: rdma-ping-49:' bash -c 'sandboxed "$@"' - "$uhca" run --node left -- \
         rping -c -V -v -C 50 -S 20000 -a "$address"
     wait $! || fail "the server failed: $(<server)"
+}
+
+# Containers come with little of both.
+case_small_folders() {
+    local small=(bwrap --bind / / --dev /dev --size 4096 --tmpfs /dev/shm)
+    says iterations "${small[@]}" "$uhca" bench send_bw --local --verify
+    mkdir full
+    ! "${small[@]}" --size 65536 --tmpfs "$scratch/full" --setenv UHCA_FABRIC "$scratch/full/fabric" \
+        "$uhca" run -- true 2>output || fail 'a full folder went unnoticed'
+    grep -q 'No space left' output || fail "$(<output)"
 }
 
 case_doctor() {

@@ -138,10 +138,15 @@ void session::abandon() {
 }
 
 void session::notify(hca::notice object) noexcept {
-    const struct {
+    struct {
         request_kind kind;
         requests::notify request;
-    } message{requests::notify::kind, {{}, object}};
+    } message{requests::notify::kind, {}};
+    std::memset(static_cast<void*>(&message.request), 0,
+                sizeof(message.request)); // with its padding
+    message.request.object.host = object.host;
+    message.request.object.kind = object.kind;
+    message.request.object.index = object.index;
     static_assert(offsetof(decltype(message), request) == sizeof(request_kind));
     const int saved = errno;
     static_cast<void>(os::send_message(_lifeline.get(), std::as_bytes(std::span{&message, 1})));

@@ -13,12 +13,13 @@ declare -A packages=(
     [pool]='libdpdk-dev pkgconf'
     [demo]='perftest'
     [floors]='libucx-dev pkgconf'
-    [compare]='perftest ucx-utils libfabric-bin qperf strace util-linux python3 gnuplot-nox'
+    [compare]='perftest ucx-utils libfabric-bin qperf strace util-linux python3 gnuplot-nox
+               iproute2 openmpi-bin netpipe-openmpi rdmacm-utils fio'
     [bring-up]='opensm ibsim-utils libumad2sim0 python3'
     [test]='libbenchmark-dev
             libgtest-dev librapidcheck-dev libseccomp-dev ibverbs-providers ibverbs-utils perftest
             qperf python3-pyverbs strace util-linux iproute2 ucx-utils openmpi-bin libopenmpi-dev
-            hpcc libfabric-bin fio dapl2-utils rdmacm-utils libibumad-dev opensm'
+            hpcc netpipe-tcp netpipe-openmpi libfabric-bin fio dapl2-utils rdmacm-utils libibumad-dev opensm'
     [systems]='bubblewrap gdb valgrind'
     [packaging]='debhelper debootstrap git lintian lowdown'
     [lint]='git clang-format-19 clang-tidy-22 shellcheck python3-flake8 mypy'

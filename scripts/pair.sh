@@ -2,14 +2,16 @@
 # pair.sh TOOL ARGUMENT...
 # Runs a benchmark's server and then its client on this machine, and prints the client's output.
 # The tool takes its TCP port as -p, and the client takes the server's name as its last argument.
-# fi_pingpong and qperf, which differ, are known too.
-# PAIR_CPUS=SERVER,CLIENT pins the two ends, and PAIR_SECONDS bounds each.
+# fi_pingpong, fio, qperf and rstream, which differ, are known too.
+# PAIR_CPUS=SERVER,CLIENT pins the two ends, PAIR_SECONDS bounds each, and PAIR_ADDRESS replaces
+# 127.0.0.1. For a server that listens through rdma_cm, PAIR_UHCA names the uhca command.
 
 # shellcheck source=scripts/common.sh
 source "$(dirname -- "$0")/common.sh"
 
 (($# > 0)) || die "name a benchmark, as in: scripts/pair.sh ib_send_bw -s 65536"
 limit=${PAIR_SECONDS-300}
+address=${PAIR_ADDRESS-127.0.0.1}
 
 # port_in_state PORT STATE, in the kernel's hexadecimal
 port_in_state() {
@@ -20,9 +22,13 @@ port_in_state() {
 until port=$((20000 + RANDOM % 10000)) && ! port_in_state "$port" ''; do :; done
 
 case $1 in
-fi_pingpong) serve=("$@" -B "$port") ask=("$@" -P "$port" 127.0.0.1) ;;
-qperf) serve=(qperf -lp "$port") ask=(qperf -lp "$port" 127.0.0.1 "${@:2}" quit) ;;
-*) serve=("$@" -p "$port") ask=("$@" -p "$port" 127.0.0.1) ;;
+fi_pingpong) serve=("$@" -B "$port") ask=("$@" -P "$port" "$address") ;;
+fio)
+    serve=("$@" --port="$port" --rw=read) ask=("$@" --port="$port" --rw=write --hostname="$address")
+    ;;
+rstream) serve=("$@" -p "$port") ask=("$@" -p "$port" -s "$address") ;;
+qperf) serve=(qperf -lp "$port") ask=(qperf -lp "$port" "$address" "${@:2}" quit) ;;
+*) serve=("$@" -p "$port") ask=("$@" -p "$port" "$address") ;;
 esac
 if [[ -v PAIR_CPUS ]]; then
     serve=(taskset -c "${PAIR_CPUS%,*}" "${serve[@]}")
@@ -39,8 +45,12 @@ failed() {
     die "$1 failed"
 }
 
-listening=0A
-until port_in_state "$port" "$listening"; do
+listens() {
+    port_in_state "$port" 0A || [[ -v PAIR_UHCA && -v UHCA_FABRIC &&
+        $("$PAIR_UHCA" connections) == *listening*":$port "* ]]
+}
+
+until listens; do
     kill -0 "$server" 2>/dev/null || failed "the server of $1"
     sleep 0.01
 done

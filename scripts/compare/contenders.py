@@ -169,13 +169,20 @@ class Ucx(Contender):
         return f"UCX {self.test}"
 
     def figure(self, bed: Testbed) -> float:
-        warm_up = str(self.iterations(bed) // 10)
-        output = bed.pair("ucx_perftest", "-t", self.test, *self.counts(bed), "-w", warm_up,
-                          "-f", "-v")
+        output = bed.pair(*self.command(self.test, self.size, self.iterations(bed)))
+        return self.figure_in(output, self.unit)
+
+    @staticmethod
+    def command(test: str, size: int, iterations: int) -> list[str]:
+        return ["ucx_perftest", "-t", test, "-s", str(size), "-n", str(iterations),
+                "-w", str(iterations // 10), "-f", "-v"]
+
+    @staticmethod
+    def figure_in(output: str, unit: Unit) -> float:
         result = list(csv.DictReader(output.splitlines()[-2:]))[0]
-        if self.unit is Unit.BANDWIDTH:
+        if unit is Unit.BANDWIDTH:
             return float(result["overall_bw"])
-        if self.unit is Unit.RATE:
+        if unit is Unit.RATE:
             return float(result["overall_mr"]) / 1e6
         return float(result["overall_lat"])
 
@@ -187,9 +194,13 @@ class Libfabric(Contender):
     def figure(self, bed: Testbed) -> float:
         output = bed.pair("fi_pingpong", "-p", self.test, "-e", "rdm", "-S", str(self.size),
                           "-I", str(self.iterations(bed)))
+        return self.microseconds_in(output, self.size)
+
+    @staticmethod
+    def microseconds_in(output: str, size: int) -> float:
         names, values = (line.split() for line in output.splitlines()[-2:])
         # Bytes a microsecond, which has more digits than its usec/xfer.
-        return self.size / float(values[names.index("MB/sec")])
+        return size / float(values[names.index("MB/sec")])
 
 
 class Qperf(Contender):
@@ -197,9 +208,16 @@ class Qperf(Contender):
         return f"qperf {self.test}"
 
     def figure(self, bed: Testbed) -> float:
-        output = bed.pair("qperf", "-t", "1", "-m", str(self.size), "-uu", self.test)
+        return self.figure_in(bed.pair(*self.command(self.test, self.size)), self.unit)
+
+    @staticmethod
+    def command(test: str, size: int) -> list[str]:
+        return ["qperf", "-t", "1", "-m", str(size), "-uu", test]
+
+    @staticmethod
+    def figure_in(output: str, unit: Unit) -> float:
         value = float(output.split("=")[1].split()[0])  # in bytes a second, or nanoseconds
-        return value / MIB if self.unit is Unit.BANDWIDTH else value / 1000
+        return value / MIB if unit is Unit.BANDWIDTH else value / 1000
 
 
 class Floors(Contender):

@@ -112,7 +112,7 @@ def main() -> None:
         return
 
     rounds, complete = run_rounds(rows, options.rounds, bed)
-    figures = f"{report.conditions(bed, options.rounds)}\n\n{report.table(rows, rounds)}"
+    figures = f"{report.conditions(bed, options.rounds)}\n\n{report.tables(rows, rounds)}"
     print(figures)
     if not complete:
         die("some runs failed, as shown above" + f"; {page} is unchanged" * publishing)

@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 from contenders import Testbed
+from middleware import Middleware
 from rows import Result, Round, Row, judge
 
 BEGIN = "<!-- scripts/compare.sh writes from here -->"
@@ -50,6 +51,15 @@ def table(rows: list[Row], rounds: list[Round]) -> str:
     lines = [["Row", "uhca", "Figure", "Against", "Figure", "Ratio (range)", "Target", "Result"]]
     lines += [cells(row, judge(row, rounds)) for row in sorted(rows, key=place)]
     return markdown(lines)
+
+
+def tables(rows: list[Row], rounds: list[Round]) -> str:
+    own = [row for row in rows if not isinstance(row.ours, Middleware)]
+    middleware = [row for row in rows if isinstance(row.ours, Middleware)]
+    parts = [table(own, rounds)] if own else []
+    if middleware:
+        parts += ["### Middleware against TCP on loopback", table(middleware, rounds)]
+    return "\n\n".join(parts)
 
 
 def conditions(bed: Testbed, rounds: int) -> str:

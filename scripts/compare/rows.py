@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from statistics import median
 
 from contenders import KIB, MIB, Contender, Floors, Harness, Libfabric, Perftest, Qperf, Ucx, Unit
+from middleware import Fio, LibfabricOver, Middleware, OpenMpi, QperfOver, Rstream, UcxOver
 
 # What one round measured. A run that failed has no entry.
 Round = dict[Contender, float]
@@ -110,6 +111,32 @@ def all_rows() -> list[Row]:
     add_variants(rows, "rate", rate, 1 / 1.25)
     # The deepest queues of which 1,000 fit one CQ.
     add("1000-qps-rate", replace(rate, options="-t 64 -r 128 -q 1000"), 0.5, rate)
+    return rows + middleware_rows()
+
+
+def middleware_rows() -> list[Row]:
+    """Each program against itself over TCP."""
+    latency = [(8, Unit.LATENCY)]
+    bandwidth = [(64 * KIB, Unit.BANDWIDTH), (MIB, Unit.BANDWIDTH)]
+    rows: list[Row] = []
+
+    def add(name: str, program: type[Middleware], transport: str, sizes: list[tuple[int, Unit]],
+            polls: bool = True, options: str = "") -> None:
+        for size, unit in sizes:
+            kind, polling_target = ("lat", 0.2) if unit is Unit.LATENCY else ("bw", 2)
+            rows.append(Row(f"{name}-{kind}-{size_name(size)}",
+                            program(transport, size, unit, options), (program("tcp", size, unit),),
+                            polling_target if polls else 1))
+
+    add("ucx-rc", UcxOver, "rc_verbs", latency + bandwidth)
+    add("ucx-ud", UcxOver, "ud_verbs", latency + bandwidth[1:])
+    add("mpi-ucx", OpenMpi, "ucx", latency + bandwidth)
+    add("mpi-openib", OpenMpi, "openib", latency + bandwidth)
+    add("fi-verbs", LibfabricOver, "verbs", latency + bandwidth)
+    add("rstream", Rstream, "rsockets", latency + bandwidth)
+    add("qperf-events", QperfOver, "rc", latency + bandwidth[1:], polls=False)
+    add("qperf-polls", QperfOver, "rc", latency + bandwidth[1:], options="-cp1")
+    add("fio", Fio, "rdma", bandwidth, polls=False)
     return rows
 
 

@@ -25,6 +25,7 @@ case $1 in
 fi_pingpong) serve=("$@" -B "$port") ask=("$@" -P "$port" "$address") ;;
 fio)
     serve=("$@" --port="$port" --rw=read) ask=("$@" --port="$port" --rw=write --hostname="$address")
+    [[ " $* " != *" --ioengine=net "* ]] || serve+=(--listen)
     ;;
 rstream) serve=("$@" -p "$port") ask=("$@" -p "$port" -s "$address") ;;
 qperf) serve=(qperf -lp "$port") ask=(qperf -lp "$port" "$address" "${@:2}" quit) ;;

@@ -10,7 +10,8 @@ set(uhca_axis_chip arbel tavor)
 set(uhca_axis_ways all vm mem)
 set(uhca_axis_doorbell direct trap)
 set(uhca_axis_provider direct trap stock)
-set(uhca_usual_values arbel tavor all direct)
+set(uhca_axis_path packets) # a test without this axis is on the direct path
+set(uhca_usual_values arbel tavor all direct packets)
 
 # uhca_add_test(NAME name COMMAND target-or-program argument...
 #               [MATRIX axis...]       a variant for each combination of these axes
@@ -75,6 +76,8 @@ function(uhca_add_variant)
       list(APPEND environment UHCA_WAYS=${value})
     elseif(value STREQUAL "trap")
       list(APPEND environment UHCA_DOORBELL=trap)
+    elseif(value STREQUAL "packets")
+      list(APPEND environment UHCA_PACKETS=1)
     elseif(value STREQUAL "stock")
       set(provider stock)
     endif()

@@ -2,6 +2,7 @@
 
 #include "fabric/folder.h"
 #include "fabric/folder_life.h"
+#include "fabric/words.h"
 #include "os/names.h"
 #include "status.h"
 #include "text.h"
@@ -24,14 +25,27 @@ variables member_variables(const fs::path& folder, const placement& place, varia
     return loader;
 }
 
+bool wants_packets() {
+    const char* given = std::getenv("UHCA_PACKETS");
+    const std::string value = given != nullptr ? given : "";
+    if (!value.empty() && value != "0" && value != "1") {
+        os::fail(EINVAL, fmt::format("UHCA_PACKETS must be 0 or 1, not '{}'", printable(value)));
+    }
+    return value == "1";
+}
+
 // Starts the fabric if need be and makes our environment that of a member. Returns the lease.
 os::unique_fd join(const fs::path& path, const placement& place) {
     const variables loader = loader_variables(place.driver);
+    const bool forces_packets = wants_packets();
     os::unique_fd lease;
     variables all;
     fabric::start_and_ask(path, [&](const fs::path& folder, control_connection& daemon) {
         daemon.ensure_host(place.host);
         lease = daemon.lease();
+        if (forces_packets) {
+            daemon.ask("packets", fabric::words_of(true));
+        }
         all = member_variables(folder, place, loader);
     });
     for (const auto& [name, value] : all) {

@@ -11,6 +11,7 @@ void add_events(const subcommand& uhca);
 void add_link(const subcommand& uhca);
 void add_fault(const subcommand& uhca);
 void add_fat_tree(const subcommand& uhca);
+void add_packets(const subcommand& uhca);
 
 void add_subcommands(const subcommand& uhca) {
     add_addr(uhca);
@@ -18,6 +19,7 @@ void add_subcommands(const subcommand& uhca) {
     add_link(uhca);
     add_capture(uhca);
     add_fault(uhca);
+    add_packets(uhca);
     add_fat_tree(uhca);
     add_doctor(uhca);
 }

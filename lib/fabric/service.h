@@ -51,5 +51,6 @@ std::unique_ptr<service> make_counters_service(driver::kernel& core);
 std::unique_ptr<service> make_events_service(driver::kernel& core);
 std::unique_ptr<service> make_link_service(driver::kernel& core);
 std::unique_ptr<service> make_faults_service(driver::kernel& core);
+std::unique_ptr<service> make_packets_service(driver::kernel& core);
 
 } // namespace uhca::fabric

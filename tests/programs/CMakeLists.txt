@@ -19,6 +19,8 @@ endfunction()
 add_program_test(device MATRIX chip provider ALWAYS stock)
 add_program_test(pingpong MATRIX chip ways provider ALWAYS stock)
 add_program_test(perftest MATRIX chip ways provider ALWAYS stock)
+add_program_test(pingpong MATRIX path chip provider FULL_ONLY tavor)
+add_program_test(perftest MATRIX path chip provider FULL_ONLY tavor)
 add_program_test(perftest_options MATRIX chip provider ALWAYS stock)
 # perftest times its clock for 0.2 s at each of 23 sizes.
 add_program_test(perftest_sizes MATRIX chip FULL_ONLY tavor)

@@ -11,3 +11,6 @@ uhca_add_test(NAME verbs COMMAND verbs_test --gtest_brief=1 --gtest_filter=-rand
 # The walk has both chips in it already, and is quick enough to try every provider each time.
 uhca_add_test(NAME walk COMMAND verbs_test --gtest_filter=random_walk.*
               MATRIX ways provider ALWAYS trap stock)
+
+uhca_add_test(NAME verbs COMMAND verbs_test --gtest_brief=1
+              MATRIX path chip ways provider FULL_ONLY tavor)

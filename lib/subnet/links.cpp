@@ -29,9 +29,9 @@ const port& far_end_of(const port& end) {
 
 std::optional<ib::link_rate> possible_rate(const port& end) {
     const port& other = far_end_of(end);
-    const bool has_cable = (end.peer != nullptr || end.remote) && !end.is_unplugged;
-    return has_cable && !is_disabled(end) && !is_disabled(other) ? common_rate(end, other)
-                                                                 : std::nullopt;
+    const bool has_cable = end.peer != nullptr || end.is_far_end_ready;
+    return has_cable && end.is_willing() && other.is_willing() ? common_rate(end, other)
+                                                               : std::nullopt;
 }
 
 void show_link(port& end, std::optional<ib::link_rate> rate) {
@@ -81,13 +81,17 @@ void network::connect(port& one, port& other, ib::link_rate rate) {
 void network::attach_remote(port& end, remote_end far_end, ib::link_rate rate) {
     require_free(end);
     end.remote = std::make_unique<remote_end>(std::move(far_end));
-    end.is_unplugged = true;
     end.wired.is_remote.set(true);
     fit_to_cable(end, rate);
 }
 
+void network::set_far_end_ready(port& end, bool is_ready) {
+    end.is_far_end_ready = is_ready;
+    train(end);
+}
+
 void network::detach_remote(port& end) {
-    set_plugged(end, false);
+    set_far_end_ready(end, false);
     end.remote.reset();
     end.is_unplugged = false;
     end.wired.is_remote.set(false);

@@ -58,8 +58,9 @@ public:
 
     // Pulls the cable out of a port, or puts it back.
     void set_plugged(port& end, bool is_plugged);
-    // Gives a switch port a cable to another fabric, unplugged until set_plugged().
+    // Gives a switch port a cable to another fabric, whose far end is not ready yet.
     void attach_remote(port& end, remote_end far_end, ib::link_rate rate = {});
+    void set_far_end_ready(port& end, bool is_ready);
     void detach_remote(port& end);
     // Routes over a marked link say so (hca::route_end), and datagrams on it pass the link filter.
     // Marks are counted, and cover both directions.

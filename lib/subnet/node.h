@@ -14,7 +14,7 @@
 namespace uhca::hca {
 struct host;
 struct port;
-}
+} // namespace uhca::hca
 
 namespace uhca::subnet {
 
@@ -58,8 +58,9 @@ struct port {
 
     port* peer = nullptr;
     std::unique_ptr<remote_end> remote;
-    bool is_unplugged = false; // the same at both ends
-    ib::link_rate cable_rate;  // the best that this end's cable allows
+    bool is_far_end_ready = false; // of a cable to another fabric
+    bool is_unplugged = false;     // the same at both ends
+    ib::link_rate cable_rate;      // the best that this end's cable allows
 
     ib::smp_data info{}; // PortInfo
     std::uint64_t guid = 0;
@@ -72,6 +73,10 @@ struct port {
     [[nodiscard]] ib::port_state state() const { return ib::port_info::state.of(info); }
     [[nodiscard]] bool is_active() const { return state() == ib::port_state::active; }
     [[nodiscard]] bool has_link() const { return state() >= ib::port_state::init; }
+    // Whether nothing at this end keeps the link down.
+    [[nodiscard]] bool is_willing() const {
+        return !is_unplugged && ib::port_info::physical.of(info) != ib::physical_state::disabled;
+    }
     [[nodiscard]] ib::lid lid() const { return ib::port_info::base_lid.of(info); }
     [[nodiscard]] std::uint8_t lmc() const { return ib::port_info::lmc.of(info); }
     [[nodiscard]] ib::lid sm_lid() const { return ib::port_info::sm_lid.of(info); }

@@ -1,5 +1,6 @@
 // Path records, from the routes that the chart holds.
 
+#include "hw/identity.h"
 #include "subnet/manager/limits.h"
 #include "subnet/manager/records.h"
 #include "subnet/manager/setup.h"
@@ -12,10 +13,8 @@ using path = ib::sa::path_record;
 using path_request = ib::sa::query<path>;
 
 bool is_tavor(const station& end) {
-    constexpr std::uint32_t mellanox = 0x02c9;
-    constexpr std::uint16_t tavor = 0x5a44;
-    return ib::node_info::vendor.of(end.node_info) == mellanox &&
-           ib::node_info::device.of(end.node_info) == tavor;
+    return ib::node_info::vendor.of(end.node_info) == hw::mellanox_oui &&
+           ib::node_info::device.of(end.node_info) == hw::identity_of(hw::chip::tavor).pci_device;
 }
 
 // Narrows `carried` to what every link on the route carries. False if there is no route.

@@ -6,7 +6,6 @@
 #include "driver/kernel/traffic.h"
 #include "driver/kernel/verbs.h"
 #include "hca/upkeep.h"
-#include "subnet/manager.h"
 
 #include <fmt/core.h>
 #include <fstream>
@@ -83,7 +82,6 @@ void kernel::ensure_host(const requests::ensure_host& wanted, const std::string&
     if (adapter == nullptr) {
         adapter = &network.add_cabled_host(
             {.name = name, .chip = wanted.has_chip ? wanted.chip : hw::chip::arbel, .mtu = mtu});
-        subnet::bring_up(network);
     }
     if (adapter->is_switch()) {
         os::fail(EINVAL, fmt::format("'{}' is a switch; name a host with --node", name));
@@ -98,6 +96,9 @@ void kernel::ensure_host(const requests::ensure_host& wanted, const std::string&
                  fmt::format("host '{}' is already on this fabric with --model {} --mtu {}; "
                              "name another with --node",
                              name, hw::name_of(adapter->chip), ib::mtu_bytes(adapter->mtu)));
+    }
+    if (manager.is_bringing_up(*adapter)) {
+        throw try_again{};
     }
     host_driver& host = adapter->hardware != nullptr
                             ? hosts[static_cast<std::size_t>(adapter->hardware->id)]

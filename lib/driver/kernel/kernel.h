@@ -7,6 +7,8 @@
 #include "driver/kernel/qp_watcher.h"
 #include "subnet/event_log.h"
 #include "subnet/mad_layer.h"
+#include "subnet/manager/manager.h"
+#include "subnet/sa_client.h"
 #include "subnet/wire.h"
 
 #include <filesystem>
@@ -32,6 +34,8 @@ public:
     subnet::network network;
     subnet::wire wire{network, engine};
     subnet::mad_layer mads{loop, network};
+    subnet::manager manager{network, mads, log};
+    subnet::sa_client sa{network, mads, log};
     std::shared_ptr<cm::address_table> addresses;
     backing_table backings;
     number_pool ring_ids;
@@ -41,6 +45,7 @@ public:
     std::shared_ptr<incident_reporter> incidents;
 
     // Adds the node unless the subnet has it, and starts its driver unless that runs.
+    // Throws try_again while a manager is bringing its ports up.
     void ensure_host(const requests::ensure_host& wanted, const std::string& name);
     // Null unless a program has used it.
     [[nodiscard]] host_driver* find_host(const std::string& name);

@@ -36,10 +36,14 @@ bool manager::is_bringing_up(const node& adapter) const {
         return false;
     }
     const bool is_recent = std::chrono::steady_clock::now() - _last_link_up < others_patience;
-    return !_unclaimed.empty() || std::ranges::any_of(_seated, [is_recent](const auto& each) {
-        return each->defers() && each->state() != sm::manager_state::discovering ? is_recent
-                                                                                 : each->is_busy();
-    });
+    return is_busy() || (is_recent && std::ranges::any_of(_seated, [](const auto& each) {
+                             return each->defers();
+                         }));
+}
+
+bool manager::is_busy() const {
+    return !_unclaimed.empty() ||
+           std::ranges::any_of(_seated, [](const auto& each) { return each->is_busy(); });
 }
 
 std::string_view manager::role() const {
@@ -56,6 +60,9 @@ void manager::on_link_change(port& changed, bool is_up) {
     for (const auto& each : _seated) {
         if (&each->seat() == &changed || (changed.remote && !is_up && each->defers())) {
             each->look_again();
+        }
+        if (!is_up) {
+            each->abandon_if_stalled();
         }
     }
     if (!is_up) {

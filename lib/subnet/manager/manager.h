@@ -32,6 +32,9 @@ public:
     // Whether a port of this node is about to become active, so that it pays to wait.
     [[nodiscard]] bool is_bringing_up(const node& adapter) const;
 
+    // Whether a sweep is under way or due.
+    [[nodiscard]] bool is_busy() const;
+
     // "none", "master" or "standby". One that has not started yet counts as master.
     [[nodiscard]] std::string_view role() const;
 

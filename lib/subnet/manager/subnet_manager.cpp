@@ -93,7 +93,7 @@ void subnet_manager::take_trap(const ib::mad& trap) {
         issuer->is_stale = true;
         _silent_rivals.erase(issuer->guid);
     }
-    if (_is_busy && number == ib::notice::trap::link_state_changed) {
+    if (number == ib::notice::trap::link_state_changed) {
         abandon_if_stalled();
     }
     want_sweep();
@@ -138,9 +138,10 @@ void subnet_manager::sweep_after(std::chrono::milliseconds delay) {
     _later_sweep = _network.loop().after(delay, [this] { want_sweep(); });
 }
 
-// SMPs that were on their way when a link went down would hold up the rerouting until they time
-// out.
 void subnet_manager::abandon_if_stalled() {
+    if (!_is_busy) {
+        return;
+    }
     _stall_check = _network.loop().after(stall_limit, [this, before = _smps.activity()] {
         if (_smps.activity() != before || !_network.is_quiet()) {
             abandon_if_stalled();

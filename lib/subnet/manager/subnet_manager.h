@@ -28,6 +28,9 @@ public:
 
     // For a change that no trap will report: on its own port, or while it stands by.
     void look_again();
+    // For when a link has gone down: SMPs that were on their way over it would hold up the
+    // rerouting until they time out.
+    void abandon_if_stalled();
 
 private:
     using step = void (subnet_manager::*)();
@@ -41,7 +44,6 @@ private:
 
     void want_sweep();
     void sweep_after(std::chrono::milliseconds delay);
-    void abandon_if_stalled();
     void then(step next);
     void forget_subnet();
     void distrust_chart();

@@ -21,8 +21,10 @@ int file_line::connected() {
 bool remote_file::close() {
     try {
         return _line.ask(requests::close_file{{}, _id}).reply;
-    } catch (const std::system_error&) {
-        return true; // no daemon, so no file
+    } catch (const std::system_error& failure) {
+        // No daemon, so no file. Any other failure may be that of a vfork child, which has closed
+        // its copy of the line and shares this object with its parent.
+        return failure.code().value() == EPIPE;
     }
 }
 

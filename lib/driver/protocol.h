@@ -208,7 +208,9 @@ template <typename T>
 void append(std::vector<std::byte>& message, const T& given) {
     T value = given;
 #if __has_builtin(__builtin_clear_padding)
-    __builtin_clear_padding(&value); // or valgrind would report it to the program's author
+    if constexpr (!std::has_unique_object_representations_v<T>) {
+        __builtin_clear_padding(&value); // or valgrind would report it to the program's author
+    }
 #endif
     append_bytes(message, {reinterpret_cast<const std::byte*>(&value), sizeof(T)});
 }

@@ -67,9 +67,13 @@ void lead_to(route& way, host& on, std::uint32_t port, qp& pair) {
                                            const local_spans<false>& local,
                                            send_progress& progress) {
     const envelope& headers = way.headers;
-    if (dev.state.subnet.at(way.origin).state.get() != ib::port_state::active ||
-        headers.service != hw::transport::ud || !headers.has_grh ||
-        headers.destination_qpn != ib::multicast_qpn) {
+    if (wired_port& own = dev.state.subnet.at(way.origin);
+        own.state.get() != ib::port_state::active) {
+        explain_loss(dev, between(headers), address_of(headers),
+                     {route_fate::link_down, false, &own});
+        return outcome::silence;
+    }
+    if (!is_fit_for_group(dev, headers)) {
         return outcome::silence;
     }
     const reached_ports reached{dev, way};
@@ -149,9 +153,15 @@ bool leads_to_host(device& dev, const envelope& headers, packet_address to, rout
     // The answer has the responder's P_Key, and a route of its own.
     const packet_address answer{headers.slid, view_of(*on, pair.context.primary).pkey};
     const route_end back = walk(subnet, subnet.id_of(*end.port), answer);
-    return leads_to_host(dev, headers, answer, back) && subnet.id_of(*back.port) == way.origin
-               ? outcome::done
-               : outcome::silence;
+    if (!leads_to_host(dev, headers, answer, back)) {
+        return outcome::silence;
+    }
+    if (subnet.id_of(*back.port) != way.origin) {
+        say_why(dev, fate::dropped, between(headers), "its answer to LID {} would go to {} instead",
+                headers.slid, subnet.id_of(*back.port));
+        return outcome::silence;
+    }
+    return outcome::done;
 }
 
 [[gnu::noinline]] tally* tally_for(send_queue& sq, const envelope& headers) {
@@ -260,10 +270,12 @@ template <opcode Operation>
     constexpr std::size_t header = sizeof(hw::next_segment);
     if (known.from.service == hw::transport::ud ||
         head.units * hw::wqe_unit < header + sizeof(hw::bind_segment)) {
+        say_why(dev, fate::failed, only(on, pair),
+                "a window bind needs an RC or UC QP, and a WQE with room for its segment");
         return {malformed, 0};
     }
     return {bind_window(
-                on, known.from.keys,
+                dev, on, pair, known.from.keys,
                 *reinterpret_cast<const hw::bind_segment*>(known.from.wqes + head.offset + header)),
             0};
 }

@@ -1,6 +1,6 @@
 #include "hca/receive_queue.h"
 
-#include "hca/key_causes.h"
+#include "hca/request.h"
 
 namespace uhca::hca {
 
@@ -34,8 +34,10 @@ bool take_bearings(device& dev, host& on, qp& pair, responder_bearings& found) {
     return *waiting != 0 ? outcome::done : outcome::no_receive;
 }
 
-[[gnu::noinline]] bool next_receive::fail(outcome why, const route& way, hw::opcode operation,
-                                          std::uint32_t length) const {
+[[gnu::noinline]] bool next_receive::fail(outcome why, const route& way,
+                                          const request& incoming) const {
+    const hw::opcode operation = incoming.opcode;
+    const std::uint32_t length = incoming.bytes_before + incoming.length;
     const bool is_short = why == failure(hw::syndrome::local_length);
     const hw::syndrome status =
         is_short ? hw::syndrome::local_length : hw::syndrome::local_protection;
@@ -44,6 +46,9 @@ bool take_bearings(device& dev, host& on, qp& pair, responder_bearings& found) {
         say_why(_dev, result, between(way),
                 "{} of {} and the 40 bytes for a GRH do not fit the receive of {}", operation,
                 fact::bytes(length), fact::bytes(room()));
+    } else if (is_short && incoming.continues) {
+        say_why(_dev, result, between(way), "{} of more than {} does not fit the receive of {}",
+                operation, fact::bytes(length), fact::bytes(room()));
     } else if (is_short) {
         say_why(_dev, result, between(way), "{} of {} does not fit the receive of {}", operation,
                 fact::bytes(length), fact::bytes(room()));

@@ -7,6 +7,8 @@
 
 namespace uhca::hca {
 
+struct request;
+
 // False if its receive queue cannot be mapped. The caller holds the QP's responder.
 [[nodiscard]] bool take_bearings(device& dev, host& on, qp& pair, responder_bearings& found);
 
@@ -124,9 +126,8 @@ public:
     [[nodiscard]] receive_queue take_out() const;
 
     // Both consume the receive with an error, and say why. False if its CQ is in other hands.
-    // `why` is what scatter() returned, or outcome::buffer_gone; `length` is the message's so far.
-    [[nodiscard]] bool fail(outcome why, const route& way, hw::opcode operation,
-                            std::uint32_t length) const;
+    // `why` is what scatter() returned, or outcome::buffer_gone.
+    [[nodiscard]] bool fail(outcome why, const route& way, const request& incoming) const;
     [[nodiscard]] bool flush() const;
 
 private:

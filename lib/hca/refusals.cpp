@@ -11,6 +11,16 @@ namespace uhca::hca {
         headers.dlid);
 }
 
+bool is_fit_for_group(device& dev, const envelope& headers) {
+    if (headers.service == hw::transport::ud && headers.has_grh &&
+        headers.destination_qpn == ib::multicast_qpn) {
+        return true;
+    }
+    say_why(dev, fate::dropped, between(headers),
+            "a multicast must be UD, with a GRH (is_global), and to QP 0xffffff");
+    return false;
+}
+
 [[gnu::noinline]] outcome ignore_out_of_step(device& dev, const route& way,
                                              const request& incoming) {
     const qp& pair = *way.to.pair;
@@ -55,6 +65,22 @@ namespace uhca::hca {
                    {key_use::remote, incoming.opcode, needed, incoming.rkey,
                     incoming.remote_address, incoming.length + incoming.bytes_after});
     return refuse(dev, way, qp_event::access_error);
+}
+
+void explain_long_wait(device& dev, const parties& who, hw::opcode operation,
+                       clock::time_point& due) {
+    if (clock::now() > due) {
+        due = clock::time_point::max();
+        say_why(dev, fate::waiting, who,
+                "no receive is posted for {}, which with rnr_retry 7 waits for one for ever",
+                operation);
+    }
+}
+
+[[gnu::noinline]] outcome fail_for_own_buffer(device& dev, const parties& who) {
+    say_why(dev, fate::failed, who,
+            "the request's own buffer has been unmapped, or has lost its protection");
+    return failure(hw::syndrome::local_protection);
 }
 
 } // namespace uhca::hca

@@ -89,12 +89,6 @@ bool is_from_partner(device& dev, const route& way) {
                     headers.slid, fact::hex(qpn), lid);
 }
 
-outcome fail_locally(device& dev, const route& way) {
-    say_why(dev, fate::failed, between(way),
-            "the request's own buffer has been unmapped, or has lost its protection");
-    return failure(syndrome::local_protection);
-}
-
 bool comes_by(const route& way, const hw::qp_path& path) {
     const path_view own = view_of(*way.to.on, path);
     return own.port_number == way.port && own.dlid == way.headers.slid &&
@@ -186,7 +180,7 @@ claim_on<claim_kind::word>& claim_on_word(host& on, const memory::span& word) {
         return outcome::silence;
     }
     if (how != if_remote) {
-        return fail_locally(dev, way);
+        return fail_for_own_buffer(dev, between(way));
     }
     say_why(dev, rejection(way.headers.service), between(way),
             "the memory behind its rkey has been unmapped, or has lost its protection");
@@ -229,7 +223,7 @@ claim_on<claim_kind::word>& claim_on_word(host& on, const memory::span& word) {
     }
     return dev.reach.copy(result, std::span{old_bytes}) == copy_result::done
                ? outcome::done
-               : fail_locally(dev, way);
+               : fail_for_own_buffer(dev, between(way));
 }
 
 } // namespace uhca::hca

@@ -121,7 +121,7 @@ private:
         if constexpr (Spans::is_single) {
             return outcome::not_single;
         }
-        if (!receive.fail(why, _way, _request.opcode, _request.bytes_before + _request.length)) {
+        if (!receive.fail(why, _way, _request)) {
             return outcome::busy;
         }
         _dev.notify(*_to.on, *_to.pair);

@@ -41,7 +41,16 @@ bool is_slot(const send_queue& sq, std::uint32_t offset) {
 [[gnu::noinline, gnu::cold]] void lose_track(device& dev, host& on, qp& pair) {
     pair.sq.has_head = false;
     pair.sq.announced = 0;
+    say_why(dev, fate::failed, only(on, pair),
+            "the QP enters ERR: a doorbell or a WQE's link leads outside its send queue");
     raise(dev, on, pair, qp_event::fatal);
+}
+
+[[gnu::noinline, gnu::cold]] attempt reject_size(device& dev, const host& on, const qp& pair) {
+    say_why(dev, fate::failed, only(on, pair),
+            "a WQE is malformed: its size is 0, or more than the {} of its slot",
+            fact::bytes(pair.sq.shape.stride));
+    return {malformed, 0};
 }
 
 // `position` counts the WQEs before it.
@@ -173,7 +182,7 @@ template <bool IsDatagram>
 
 [[gnu::always_inline]] inline attempt try_head(device& dev, host& on, qp& pair, bearings& known) {
     if (pair.sq.head.units == 0) [[unlikely]] {
-        return {malformed, 0};
+        return reject_size(dev, on, pair);
     }
     const attempt made = carry_head(dev, on, pair, known);
     if (made.result == outcome::done) [[likely]] {

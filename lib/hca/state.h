@@ -14,6 +14,7 @@
 #include "ib/link.h"
 #include "memory/claim.h"
 #include "memory/region.h"
+#include "os/life_sign.h"
 
 #include <chrono>
 
@@ -330,6 +331,7 @@ struct fabric_state {
     std::array<payload_ring, max_rings> rings;
     wiring subnet;
     incident_table incidents;
+    alignas(line_pair) os::life_sign daemon_life;
 
     // For the daemon, which holds the claims on any QP that it has changed.
     void forget_routes() { generation.publish(generation.get() + 1); }

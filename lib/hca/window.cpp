@@ -1,10 +1,12 @@
 #include "hca/window.h"
 
+#include "hca/key_causes.h"
 #include "hca/keys.h"
 
 namespace uhca::hca {
 
-outcome bind_window(host& on, const key_space& keys, const hw::bind_segment& segment) {
+outcome bind_window(device& dev, host& on, const qp& pair, const key_space& keys,
+                    const hw::bind_segment& segment) {
     using memory::region_state;
     using memory::right;
     constexpr outcome refused = failure(hw::syndrome::window_bind);
@@ -14,8 +16,13 @@ outcome bind_window(host& on, const key_space& keys, const hw::bind_segment& seg
     const hw::memory_key key{bind.new_rkey.value()};
     memory::region& window = on.region_at(key);
     const auto is_ours = [&] {
-        return window.state() != region_state::absent && window.is_window.get() &&
-               window.pd.get() == keys.pd;
+        if (window.state() != region_state::absent && window.is_window.get() &&
+            window.pd.get() == keys.pd) {
+            return true;
+        }
+        say_why(dev, fate::failed, only(on, pair),
+                "a window bind names rkey {}, which is no window in the QP's PD", key);
+        return false;
     };
     if (!is_ours()) {
         return refused;
@@ -39,6 +46,11 @@ outcome bind_window(host& on, const key_space& keys, const hw::bind_segment& seg
     const std::uint64_t start = bind.address.value();
     const std::uint64_t length = bind.length.value();
     if (length != 0) {
+        const auto denied = [&](right needed) {
+            explain_denial(dev, fate::failed, only(on, pair), keys,
+                           {key_use::bind, hw::opcode::bind_window, needed, target, start, length});
+            return refused;
+        };
         // A window may be longer than any message, so its two ends are checked.
         const memory::region& region = on.region_at(target);
         memory::span_list<memory::pin_use::requester, true> pinned;
@@ -47,12 +59,12 @@ outcome bind_window(host& on, const key_space& keys, const hw::bind_segment& seg
             const access result =
                 check_entry(keys, {target, byte, 1}, right::bind, pinned.last_pin(), found);
             if (result != access::granted) {
-                return refusal(result, hw::syndrome::window_bind);
+                return result == access::busy ? outcome::busy : denied(right::bind);
             }
         }
         if (length > region.length.get() ||
             (changing != 0 && !memory::grants(region.rights.get(), right::local_write))) {
-            return refused;
+            return denied(changing != 0 ? right::local_write : right::bind);
         }
     }
 

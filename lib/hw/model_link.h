@@ -35,11 +35,16 @@ struct model_link {
     void (*retry)(model_context*) noexcept;
     const void* (*place)(model_context*, std::uint32_t cqn, std::uint32_t ring_position) noexcept;
 
+    // Has the bit `device_gone` once the fabric has ended. A poll that finds nothing then fails.
+    const std::atomic<std::uint32_t>* life;
+
     // The post-receive hook, called after Arbel's RQ record is updated, since that rings nothing.
     void (*receives_posted)(model_context*, std::uint32_t qpn) noexcept;
 };
 
 inline constexpr unsigned long model_link_ioctl = _IOR('U', 0xca, model_link);
+
+inline constexpr std::uint32_t device_gone = 1U << 30;
 
 // A reserved bit of cqe::owner. It has this meaning only on a context that holds a model_link.
 inline constexpr std::uint8_t payload_deferred = 0x02;

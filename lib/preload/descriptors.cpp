@@ -1,6 +1,7 @@
 // The calls that can meet an open device, and the one socket that would find a kernel's devices.
 
 #include "preload/device_status.h"
+#include "preload/last_event.h"
 #include "preload/wrapper.h"
 
 #include <cerrno>
@@ -60,6 +61,10 @@ template <typename Call>
 ssize_t read_by(int fd, void* buffer, size_t size, Call call) {
     const auto* bytes = static_cast<const unsigned char*>(buffer);
     const ssize_t result = parked(bytes, size, call);
+    if (struct stat status{};
+        result == 0 && size != 0 && runtime() != nullptr && UHCA_NEXT(fstat)(fd, &status) == 0) {
+        return at_end_of_file(fd, status, buffer, size);
+    }
     if (result > 0 && runtime() != nullptr && bytes[0] == uhca::names::device_token &&
         bytes[result - 1] == uhca::names::device_token) {
         return runtime()->read(fd, buffer, size, static_cast<size_t>(result)).value_or(result);

@@ -11,6 +11,7 @@ namespace uhca::provider {
 namespace {
 
 constinit const std::atomic<std::uint64_t> never_stalled{0};
+constinit const std::atomic<std::uint32_t> never_gone{0};
 
 // Completes earlier stores, to memory and to the UAR page alike.
 void flush_stores() {
@@ -35,7 +36,7 @@ std::size_t page_bytes() {
 
 device_link::device_link(int command_fd) {
     if (ioctl(command_fd, hw::model_link_ioctl, &_model) != 0) {
-        _model = {.stalled = &never_stalled};
+        _model = {.stalled = &never_stalled, .life = &never_gone};
     }
     if (_model.ring == nullptr) {
         _uar = map(page_bytes(), PROT_WRITE, MAP_SHARED, command_fd);

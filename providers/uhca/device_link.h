@@ -65,6 +65,9 @@ public:
     [[nodiscard]] bool stalled() const {
         return _model.stalled->load(std::memory_order_relaxed) != 0;
     }
+    [[nodiscard]] bool is_gone() const {
+        return (_model.life->load(std::memory_order_relaxed) & hw::device_gone) != 0;
+    }
     void retry() const { _model.retry(_model.context); }
 
     [[nodiscard]] bool payload_in_place(const hw::cqe& entry, std::uint8_t owner, std::uint32_t cqn,

@@ -175,7 +175,8 @@ bool read_into(completion_queue& cq, uhcadv_wc& completion) {
 // The whole of most polls. Where another thread could be resizing the ring, it needs the lock.
 bool is_plainly_empty(const completion_queue& cq) {
     return cq.lock.needless() && cq.next_payload == nullptr &&
-           !is_written(owner_of(cq.at(cq.consumed))) && !cq.device.link.stalled();
+           !is_written(owner_of(cq.at(cq.consumed))) && !cq.device.link.stalled() &&
+           !cq.device.link.is_gone();
 }
 
 void begin_reading(completion_queue& cq) {
@@ -203,7 +204,7 @@ template <hw::chip Chip, typename Completion>
         ++done;
     }
     end_reading<Chip>(cq);
-    return done;
+    return done == 0 && cq.device.link.is_gone() ? -EIO : done;
 }
 
 template <hw::chip Chip, typename Completion>
@@ -238,10 +239,11 @@ int start_poll(ibv_cq_ex* verbs, ibv_poll_cq_attr* attributes) {
     }
     begin_reading(cq);
     const int error = next_poll<Chip>(verbs);
-    if (error != 0) {
-        end_reading<Chip>(cq);
+    if (error == 0) {
+        return 0;
     }
-    return error;
+    end_reading<Chip>(cq);
+    return cq.device.link.is_gone() ? EIO : error;
 }
 
 template <hw::chip Chip>

@@ -1,5 +1,7 @@
 #include "driver/kernel/event_channel.h"
 
+#include "os/event_pipes.h"
+
 #include <bit>
 #include <fcntl.h>
 #include <rdma/ib_user_verbs.h>
@@ -10,6 +12,9 @@ namespace uhca::driver {
 event_channel::event_channel(os::event_loop& loop, format kind, os::unique_fd write_end)
     : _loop(loop), _record_bytes(static_cast<std::size_t>(kind)), _pipe(std::move(write_end)) {
     os::checked(fcntl(file(), F_SETFL, O_NONBLOCK), "fcntl");
+    os::checked(fchmod(file(), names::event_pipe |
+                                   (kind == format::asynchronous ? names::owes_fatal_event : 0)),
+                "fchmod");
 }
 
 void event_channel::post(std::uint64_t user_handle, std::uint32_t type) {

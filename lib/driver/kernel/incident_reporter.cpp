@@ -54,7 +54,7 @@ bool incident_reporter::empty_table() {
         } else if (_recent.size() == most_recent) {
             _unlogged += run.count;
         } else {
-            if (run.first.result == hca::fate::reported) {
+            if (run.first.result == hca::fate::failed) {
                 log_repeats(); // the attempts that led to it
             }
             const worded_incident& words =

@@ -93,6 +93,9 @@ session::session(const char* fabric_folder, const memory::program_habits& habits
 }
 
 os::unique_fd session::open_line() {
+    if (!is_connected()) {
+        os::fail(EPIPE); // a later fabric in the same folder would take us for one of its own
+    }
     os::unique_fd line = connect_to_daemon(_folder.get());
     call(line.get(), requests::attach{{}, _joined.reply});
     return line;

@@ -232,6 +232,7 @@ void verbs_file::link(hw::model_link& provider) {
     _model.membership.ask(requests::link_provider{{}, _context});
     const char* doorbell = std::getenv(names::doorbell_variable); // NOLINT(concurrency-mt-unsafe)
     _rings_directly = doorbell == nullptr || std::string_view{doorbell} != "trap";
+    static_assert(hw::device_gone == os::life_sign::ended);
     provider = {&_model,
                 _rings_directly ? ring : nullptr,
                 allocate,
@@ -239,6 +240,7 @@ void verbs_file::link(hw::model_link& provider) {
                 &_model.engine.chores,
                 retry,
                 place,
+                &_model.engine.state.daemon_life.word(),
                 receives_posted};
 }
 

@@ -12,6 +12,16 @@ namespace {
 // Then commands and cables have their turn.
 constexpr std::chrono::microseconds longest_run{100};
 
+// Enough of one to say why a packet reaches no QP.
+envelope envelope_of(const ib::packet_headers& headers) {
+    return {.service = headers.service,
+            .has_grh = headers.has_grh,
+            .slid = headers.slid,
+            .dlid = headers.dlid,
+            .source_qpn = headers.source_qpn,
+            .destination_qpn = headers.destination_qpn};
+}
+
 } // namespace
 
 struct packet_engine::active_qp {
@@ -87,11 +97,7 @@ void packet_engine::receive(const wired_port& at, const ib::packet& packet) {
     }
     const std::uint32_t qpn = headers.destination_qpn;
     if (on == nullptr || qpn == 0 || on->qp_at(qpn).number.get() != qpn) {
-        explain_missing_qp(_dev, {.service = headers.service,
-                                  .slid = headers.slid,
-                                  .dlid = headers.dlid,
-                                  .source_qpn = headers.source_qpn,
-                                  .destination_qpn = qpn});
+        explain_missing_qp(_dev, envelope_of(headers));
         return;
     }
     deliver(*on, on->qp_at(qpn), at.number, packet);
@@ -99,8 +105,7 @@ void packet_engine::receive(const wired_port& at, const ib::packet& packet) {
 
 void packet_engine::deliver_to_group(host& on, std::uint8_t port, const ib::packet& packet) {
     const ib::packet_headers& headers = packet.headers;
-    const multicast_group* group = headers.service == hw::transport::ud && headers.has_grh &&
-                                           headers.destination_qpn == ib::multicast_qpn
+    const multicast_group* group = is_fit_for_group(_dev, envelope_of(headers))
                                        ? find_group(on, headers.dlid, headers.grh.destination)
                                        : nullptr;
     if (group == nullptr) {

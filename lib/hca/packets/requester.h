@@ -90,6 +90,7 @@ private:
 
     std::uint32_t _retries = 0;
     std::uint32_t _rnr_retries = 0;
+    clock::time_point _rnr_worth_a_word;
     bool _has_gone_back = false; // since _done last moved
     bool _was_armed = false;
     std::optional<clock::time_point> _waiting_since;

@@ -2,6 +2,7 @@
 #include "hca/packets/operations.h"
 #include "hca/packets/requester.h"
 #include "hca/paths.h"
+#include "hca/refusals.h"
 #include "hca/waiting.h"
 
 namespace uhca::hca {
@@ -96,6 +97,10 @@ void packet_requester::take_refusal(packet_number refused, const ib::packet_head
     } else if (headers.verdict != ib::answer::nak) {
         return;
     } else if (code != ib::nak_code::sequence) {
+        if (_path == path::packets_by_cable) {
+            say_why(_here.dev, fate::refused, between(_known.way.headers),
+                    "the peer on another machine has sent a NAK; 'uhca events' there says why");
+        }
         containing(refused).failure = failure(syndrome_for(code));
     } else if (!_has_gone_back) {
         retry();
@@ -175,6 +180,11 @@ void packet_requester::pause_for_receiver(std::uint8_t timer_code) {
         // The timer is only a minimum, and a receiver that stays away must not cost a whole core.
         constexpr std::uint32_t most_doublings = 7;
         delay = std::max(delay, ib::rnr_delay(1) * (1 << _rnr_retries));
+        if (_rnr_retries == 0) {
+            _rnr_worth_a_word = clock::now() + long_wait_for_receive;
+        }
+        explain_long_wait(_here.dev, between(_known.way.headers),
+                          containing(_done).wqe.descriptor.opcode, _rnr_worth_a_word);
         _rnr_retries = std::min(_rnr_retries + 1, most_doublings);
     } else if (_rnr_retries++ >= limit) {
         work& item = containing(_done);

@@ -1,6 +1,7 @@
 #include "hca/packets/operations.h"
 #include "hca/packets/requester.h"
 #include "hca/planned_failure.h"
+#include "hca/refusals.h"
 #include "hca/waiting.h"
 
 namespace uhca::hca {
@@ -76,8 +77,12 @@ outcome packet_requester::open(const work& item, opened_work& opened) {
         _path = choose_path(_here.dev.state.subnet, way);
         way.generation = _known.from.generation;
     }
-    // Its owner has changed it since it started.
-    return item.end != 0 && opened.asked.length != item.length ? malformed : outcome::done;
+    if (item.end != 0 && opened.asked.length != item.length) {
+        say_why(_here.dev, fate::failed, only(_here.on, _here.pair),
+                "the WQE of {} was overwritten while it was being sent", wqe.opcode);
+        return malformed;
+    }
+    return outcome::done;
 }
 
 bool packet_requester::start(work& item, const request& asked) {
@@ -150,7 +155,7 @@ outcome packet_requester::exchange(const opened_work& opened, std::uint32_t offs
         if (_here.dev.reach.copy(std::span{is_gathered ? packets : ours},
                                  std::span{is_gathered ? ours : packets}) !=
             memory::copy_result::done) {
-            return failure(hw::syndrome::local_protection);
+            return fail_for_own_buffer(_here.dev, only(_here.on, _here.pair));
         }
         bytes = bytes.subspan(part.length);
     }

@@ -172,7 +172,13 @@ bool packet_responder::is_in_sequence(const ib::packet_headers& headers, message
                     fact::hex(headers.psn), fact::hex(expected));
             owe(ib::answer::nak, static_cast<std::uint8_t>(ib::nak_code::sequence), expected);
         }
-    } else if (fetches(part.opcode)) {
+        return false;
+    }
+    say_why(_here.dev, fate::dropped, between(_here.inbound),
+            "a packet has PSN {}, and the peer expects {}: it counts as a duplicate, and is only "
+            "answered",
+            fact::hex(headers.psn), fact::hex(expected));
+    if (fetches(part.opcode)) {
         repeat_fetch(headers, part.opcode);
     } else if (!_owed) {
         owe(ib::answer::ack, ib::no_credit_count, ib::psn_after(expected, ib::psn_mask));

@@ -32,7 +32,8 @@ enum class event_type : std::uint32_t {
 using event = rdma_ucm_event_resp; // without its uid and id
 
 [[nodiscard]] inline event make_event(event_type type, int status = 0) {
-    return {.event = static_cast<std::uint32_t>(type), .status = static_cast<std::uint32_t>(status)};
+    return {.event = static_cast<std::uint32_t>(type),
+            .status = static_cast<std::uint32_t>(status)};
 }
 
 class identifier;
@@ -63,7 +64,7 @@ public:
     identifier(station& host, port_space space, ibv_qp_type type);
     identifier(const identifier&) = delete;
     identifier& operator=(const identifier&) = delete;
-    ~identifier() = default;
+    ~identifier() { _host.identifiers.erase(_listed); }
 
     // Without a user, its events are lost.
     void serve(identifier_user& user) { _user = &user; }
@@ -103,6 +104,12 @@ public:
     [[nodiscard]] const socket_address& source() const { return _binding.local; }
     [[nodiscard]] const socket_address& destination() const { return _destination; }
     [[nodiscard]] const std::optional<attachment>& attached() const { return _attached; }
+    [[nodiscard]] port_space space() const { return _space; }
+    [[nodiscard]] const char* state_name() const;
+    // Null unless it has come as far as a request.
+    [[nodiscard]] const terms* agreed() const {
+        return _connection ? &_connection->agreed() : nullptr;
+    }
     // Both ends as AF_IB addresses.
     [[nodiscard]] std::pair<socket_address, socket_address> gid_addresses() const;
 
@@ -159,6 +166,7 @@ private:
     void path_answered(std::optional<path_status> status) override;
 
     station& _host;
+    std::list<const identifier*>::iterator _listed;
     identifier_user* _user = nullptr;
     port_space _space;
     ibv_qp_type _type;

@@ -32,7 +32,8 @@ bool is_unplaced(const socket_address& address) {
 } // namespace
 
 identifier::identifier(station& host, port_space space, ibv_qp_type type)
-    : _host(host), _space(space), _type(type), _binding{.space = space} {}
+    : _host(host), _listed(host.identifiers.insert(host.identifiers.end(), this)), _space(space),
+      _type(type), _binding{.space = space} {}
 
 void identifier::expect(stage wanted) const {
     if (_stage != wanted) {
@@ -56,7 +57,8 @@ const identifier::attachment& identifier::required_attachment() const {
 // P_Key 0 stands for the port's first partition.
 identifier::attachment identifier::attachment_at(std::uint8_t port, std::uint16_t pkey) const {
     const port_facts facts = _host.port(port);
-    return {port, pkey != 0 ? pkey : static_cast<std::uint16_t>(facts.pkeys.front() | full_membership),
+    return {port,
+            pkey != 0 ? pkey : static_cast<std::uint16_t>(facts.pkeys.front() | full_membership),
             facts.gids.front()};
 }
 
@@ -87,9 +89,9 @@ void identifier::bind(socket_address local) {
     if (local.is_ib()) {
         local = socket_address::of_gid(local.gid(), local.pkey, service_of(space, local.port));
     }
-    const binding before = std::exchange(
-        _binding,
-        {space, local, _binding.is_reusable, _binding.own_family_only || local.family == AF_INET});
+    const binding before =
+        std::exchange(_binding, {space, local, _binding.is_reusable,
+                                 _binding.own_family_only || local.family == AF_INET});
     try {
         _port = _host.ports.take(_binding);
     } catch (...) {
@@ -125,8 +127,8 @@ void identifier::resolve_address(const std::optional<socket_address>& source,
 
 std::optional<identifier::attachment> identifier::reach_gid() {
     const std::optional<adapter::gid_place> own = _host.find(_destination.gid());
-    attachment ends = _attached.value_or(
-        attachment_at(own ? own->port : _host.usual_port(), _destination.pkey));
+    attachment ends =
+        _attached.value_or(attachment_at(own ? own->port : _host.usual_port(), _destination.pkey));
     if (!_host.port(ends.port).index_of(ends.pkey)) {
         return std::nullopt;
     }

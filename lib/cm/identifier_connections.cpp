@@ -56,6 +56,17 @@ connection& identifier::required_connection() const {
     return *_connection;
 }
 
+const char* identifier::state_name() const {
+    // In the order of the enumerations.
+    constexpr std::array stages{"idle",    "bound",  "listening", "addressed",
+                                "routing", "routed", "datagram"};
+    constexpr std::array states{"req-sent",      "req-received", "rep-sent",
+                                "rep-received",  "established",  "dreq-sent",
+                                "dreq-received", "time-wait",    "closed"};
+    return _connection ? states.at(static_cast<std::size_t>(_connection->now()))
+                       : stages.at(static_cast<std::size_t>(_stage));
+}
+
 std::uint32_t identifier::qkey() const {
     return _space == port_space::ipoib ? ib::sa::broadcast_qkey : udp_qkey;
 }
@@ -92,7 +103,8 @@ std::unique_ptr<identifier> identifier::newcomer(const attachment& ends,
         if (_attached && _attached->port != ends.port) {
             return nullptr;
         }
-        made->_binding.local = socket_address::of_gid(ends.local_gid, ends.pkey, source().service(_space));
+        made->_binding.local =
+            socket_address::of_gid(ends.local_gid, ends.pkey, source().service(_space));
         made->_destination = socket_address::of_gid(ends.remote_gid, ends.pkey, {});
     } else if (const std::optional<ip_header> header = ip_header::parse(private_data)) {
         made->_binding.local = header->destination;
@@ -157,7 +169,8 @@ void identifier::connect(const rdma_ucm_conn_param& wanted) {
     const offer qp = offer_of(wanted);
     std::vector<std::uint8_t> private_data;
     if (!_destination.is_ib()) {
-        std::ranges::copy(ip_header{source(), _destination}.bytes(), std::back_inserter(private_data));
+        std::ranges::copy(ip_header{source(), _destination}.bytes(),
+                          std::back_inserter(private_data));
     }
     std::ranges::copy(private_data_of(wanted), std::back_inserter(private_data));
 
@@ -193,7 +206,8 @@ void identifier::on_lookup_reply(const lookup_reply* answer) {
 
 void identifier::accept(const rdma_ucm_conn_param& wanted) {
     if (_inquiry) {
-        _inquiry->answer(lookup_status::found, offer_of(wanted).qpn, qkey(), private_data_of(wanted));
+        _inquiry->answer(lookup_status::found, offer_of(wanted).qpn, qkey(),
+                         private_data_of(wanted));
     } else if (wanted.valid != 0) {
         required_connection().accept(offer_of(wanted), private_data_of(wanted));
     } else {
@@ -227,7 +241,8 @@ void identifier::notify(ibv_event_type happened) {
 
 ib_uverbs_qp_attr identifier::qp_settings(ibv_qp_state state) const {
     if (_connection) {
-        const bool is_early = state == IBV_QPS_INIT && _connection->now() == connection::state::request_sent;
+        const bool is_early =
+            state == IBV_QPS_INIT && _connection->now() == connection::state::request_sent;
         if (!_connection->is_usable() && !is_early) {
             os::fail(EINVAL);
         }

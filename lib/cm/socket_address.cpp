@@ -95,6 +95,14 @@ std::uint16_t socket_address::write_to(std::span<std::byte> bytes) const {
     return put(bytes, &made, sizeof(made));
 }
 
+std::string socket_address::text() const {
+    if (family == AF_UNSPEC) {
+        return {};
+    }
+    return (address.is_v4() ? address.text() : "[" + address.text() + "]") + ":" +
+           std::to_string(port);
+}
+
 std::optional<ip_header> ip_header::parse(ib::const_mad_bytes private_data) {
     const std::uint8_t version = ip_version.of(private_data);
     if (header_version.of(private_data) != 0 || (version != 4 && version != 6)) {
@@ -135,7 +143,8 @@ std::optional<comparison> ip_header::filter_for(const socket_address& listening,
     ip_version.set(filter.mask, 0xf);
     if (!is_any) {
         std::ranges::fill(
-            destination_address.in(filter.mask).last(address_bytes(listening.address.is_v4())), 0xff);
+            destination_address.in(filter.mask).last(address_bytes(listening.address.is_v4())),
+            0xff);
     }
     return filter;
 }

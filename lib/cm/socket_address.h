@@ -34,6 +34,9 @@ struct socket_address {
     // Cuts what does not fit. Returns the whole size, which is 0 for AF_UNSPEC.
     std::uint16_t write_to(std::span<std::byte> bytes) const;
 
+    // As in "10.0.0.1:80" or "[fe80::1]:80". Empty for AF_UNSPEC.
+    [[nodiscard]] std::string text() const;
+
     [[nodiscard]] bool is_ib() const { return family == AF_IB; }
     [[nodiscard]] ib::gid gid() const { return std::bit_cast<ib::gid>(address); }
     [[nodiscard]] service_id service(port_space space) const {

@@ -20,6 +20,7 @@ class sa_client;
 namespace uhca::cm {
 
 class address_table;
+class identifier;
 struct resolved_route;
 class station;
 
@@ -44,6 +45,7 @@ public:
     surroundings& fabric;
     communication_manager manager;
     port_table ports;
+    std::list<const identifier*> identifiers; // oldest first
 
     [[nodiscard]] std::uint64_t guid() const override;
     [[nodiscard]] std::uint8_t port_count() const override;

@@ -45,8 +45,8 @@ bool comparison::differs_from(const comparison& other) const {
 
 // Ids start anywhere, so that a peer cannot take a new daemon's for those of the last one.
 communication_manager::communication_manager(adapter& own_hca, std::uint32_t seed)
-    : hca(own_hca), _random(seed), _last_id(random()),
-      _transaction(std::uint64_t{random()} << 32) {}
+    : hca(own_hca), _random(seed), _last_id(random()), _transaction(std::uint64_t{random()} << 32) {
+}
 
 communication_manager::listening communication_manager::listen(listener wanted) {
     const auto [first, last] = _listeners.equal_range(wanted.service);
@@ -94,17 +94,17 @@ held<connection> communication_manager::connect(const route& paths, const reques
 }
 
 held<service_lookup> communication_manager::look_up(const leg& way, lookup_request wanted,
-                                                    service_lookup::handler on_answer) {
+                                                    const service_lookup::handler& on_answer) {
     wanted.request_id = new_id();
     return held<service_lookup>{
-        &_lookups.try_emplace(wanted.request_id, *this, way.to_peer(), wanted, std::move(on_answer))
+        &_lookups.try_emplace(wanted.request_id, *this, way.to_peer(), wanted, on_answer)
              .first->second};
 }
 
 void communication_manager::receive(const hop& from, const ib::mad& packet) {
     if (const std::optional<message> content = decode(packet)) {
         const envelope origin{from, packet.transaction()};
-        std::visit([&](const auto& known) { dispatch(known, origin); }, *content);
+        std::visit([&](const auto& known) { this->dispatch(known, origin); }, *content);
     }
 }
 
@@ -195,8 +195,9 @@ void communication_manager::dispatch(const lookup_request& asked, const envelope
         return;
     }
     const auto on_lookup = wanting->on_lookup;
-    on_lookup(held<service_inquiry>{&_inquiries.try_emplace(name, *this, asked, origin).first->second},
-              asked);
+    on_lookup(
+        held<service_inquiry>{&_inquiries.try_emplace(name, *this, asked, origin).first->second},
+        asked);
 }
 
 void communication_manager::dispatch(const lookup_reply& answer, const envelope& /*origin*/) {

@@ -47,7 +47,7 @@ public:
     [[nodiscard]] held<connection> connect(const route& paths, const request& wanted,
                                            connection_observer& observer);
     [[nodiscard]] held<service_lookup> look_up(const leg& way, lookup_request wanted,
-                                               service_lookup::handler on_answer);
+                                               const service_lookup::handler& on_answer);
 
     // Takes any MAD of the class.
     void receive(const hop& from, const ib::mad& packet);

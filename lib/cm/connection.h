@@ -39,18 +39,16 @@ struct terms {
 // An observer may make any call on the connection, and may drop it.
 class connection_observer {
 public:
+    virtual ~connection_observer() = default;
+
     virtual void replied(const reply& answer) = 0; // wants confirm() or reject()
     virtual void established() = 0;                // the passive end only
     virtual void rejected(const rejection& refusal) = 0;
     virtual void went_unanswered() = 0;
     virtual void disconnected(bool timed_out) = 0; // if the peer began, wants disconnect()
     virtual void left_time_wait() = 0;
-    virtual void path_proposed(const leg& alternate) = 0;               // wants answer_path()
+    virtual void path_proposed(const leg& alternate) = 0;              // wants answer_path()
     virtual void path_answered(std::optional<path_status> status) = 0; // empty: no answer came
-
-protected:
-    connection_observer() = default;
-    ~connection_observer() = default;
 };
 
 // Dropping one of these ends its object as the protocol demands. That can take a while, during

@@ -41,17 +41,15 @@ class identifier;
 // These calls may come during one of the identifier's, and must not call it back.
 class identifier_user {
 public:
+    virtual ~identifier_user() = default;
+
     virtual void report(const event& happened) = 0;
     // For a listener.
     [[nodiscard]] virtual bool has_room() const = 0;
     virtual void admit(std::unique_ptr<identifier> newcomer, const event& request) = 0;
-
-protected:
-    identifier_user() = default;
-    ~identifier_user() = default;
 };
 
-class identifier final : connection_observer {
+class identifier final : public connection_observer {
 public:
     // The port in use, and the two ends on it.
     struct attachment {
@@ -64,7 +62,7 @@ public:
     identifier(station& host, port_space space, ibv_qp_type type);
     identifier(const identifier&) = delete;
     identifier& operator=(const identifier&) = delete;
-    ~identifier() { _host.identifiers.erase(_listed); }
+    ~identifier() override { _host.identifiers.erase(_listed); }
 
     // Without a user, its events are lost.
     void serve(identifier_user& user) { _user = &user; }

@@ -96,7 +96,8 @@ void identifier::ask_for_path(std::uint8_t port, const ib::gid& from, const ib::
     wanted.with(path_record::sgid, from)
         .with(path_record::dgid, to)
         .with(path_record::pkey, required_attachment().pkey);
-    path_record::service_id.set(wanted.record, static_cast<std::uint64_t>(_destination.service(_space)));
+    path_record::service_id.set(wanted.record,
+                                static_cast<std::uint64_t>(_destination.service(_space)));
     wanted.components |= path_record::service_id_bits;
     if (_type_of_service && _destination.family == AF_INET) {
         wanted.with(path_record::qos_class, *_type_of_service);
@@ -203,9 +204,13 @@ void identifier::path_proposed(const leg& alternate) {
 }
 
 void identifier::path_answered(std::optional<path_status> status) {
-    const std::optional<leg>& alternate = _connection->agreed().paths.alternate;
-    if (status != path_status::loaded || !alternate) {
-        report(event_type::route_error, status ? static_cast<int>(*status) : -ETIMEDOUT);
+    const std::optional<leg> alternate = _connection->agreed().paths.alternate;
+    if (!status) {
+        report(event_type::route_error, -ETIMEDOUT);
+        return;
+    }
+    if (*status != path_status::loaded || !alternate) {
+        report(event_type::route_error, static_cast<int>(*status));
         return;
     }
     load(*alternate, [this](bool is_loaded) {

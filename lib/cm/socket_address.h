@@ -32,7 +32,7 @@ struct socket_address {
                                                service_id service);
 
     // Cuts what does not fit. Returns the whole size, which is 0 for AF_UNSPEC.
-    std::uint16_t write_to(std::span<std::byte> bytes) const;
+    std::uint16_t write_to(std::span<std::byte> bytes) const; // NOLINT(modernize-use-nodiscard)
 
     // As in "10.0.0.1:80" or "[fe80::1]:80". Empty for AF_UNSPEC.
     [[nodiscard]] std::string text() const;

@@ -11,7 +11,8 @@ station::station(surroundings& shared, subnet::node& hca_node, hca::host_id host
                                          .class_version = class_version,
                                          .methods = subnet::methods(ib::mad_method::send)};
     // A topology's HCA may have more ports than programs see.
-    for (std::uint8_t number = 1; number <= std::min(_node.port_count, hw::port_count); ++number) {
+    const auto count = static_cast<std::uint8_t>(std::min(_node.port_count, hw::port_count));
+    for (std::uint8_t number = 1; number <= count; ++number) {
         _agents.push_back(std::make_unique<subnet::mad_agent>(
             fabric.mads, end_port(number), sends, [this, number](const subnet::received_mad& got) {
                 manager.receive({number, got.from}, got.head);
@@ -87,7 +88,8 @@ std::optional<ip_address> station::address_like(const ip_address& other) const {
     return best == own.end() ? std::nullopt : std::optional{best->address};
 }
 
-std::optional<resolved_route> station::resolve(const binding& from, const socket_address& to) const {
+std::optional<resolved_route> station::resolve(const binding& from,
+                                               const socket_address& to) const {
     const ip_address& source = from.local.address;
     std::optional<resolved_route> found = fabric.addresses.resolve(
         _host, to.address, source.is_any() ? std::nullopt : std::optional{source});
@@ -97,8 +99,8 @@ std::optional<resolved_route> station::resolve(const binding& from, const socket
     return found;
 }
 
-// Hosts that share a namespace can all bind its addresses, and each takes localhost for itself. So a
-// host reaches its own server there, unless the address's owner has one too.
+// Hosts that share a namespace can all bind its addresses, and each takes localhost for itself. So
+// a host reaches its own server there, unless the address's owner has one too.
 bool station::stands_in(port_space space, const socket_address& to, const ib::gid& owner) const {
     const binding* own = ports.listener_for(space, to);
     const bool is_localhost = to.address == ip_address::v4(0x7f00'0001) ||

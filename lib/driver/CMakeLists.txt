@@ -7,7 +7,7 @@ target_link_libraries(uhca_client PUBLIC uhca_hca)
 # The half that runs in the daemon.
 file(GLOB kernel_sources CONFIGURE_DEPENDS kernel/*.cpp)
 add_library(uhca_kernel STATIC ${kernel_sources})
-target_link_libraries(uhca_kernel PUBLIC uhca_addresses uhca_client uhca_event_loop uhca_subnet fmt::fmt)
+target_link_libraries(uhca_kernel PUBLIC uhca_client uhca_cm uhca_event_loop uhca_subnet fmt::fmt)
 
 # The half that runs in the program, where the preload loads it.
 include(trap.cmake)

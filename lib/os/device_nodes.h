@@ -8,7 +8,7 @@
 
 namespace uhca::names {
 
-enum class device_kind : std::uint8_t { verbs, umad, issm };
+enum class device_kind : std::uint8_t { verbs, umad, issm, rdma_cm };
 
 struct device_node {
     const char* name;
@@ -24,6 +24,7 @@ inline constexpr std::array device_nodes{
     device_node{"umad1", device_kind::umad, 2, verbs_major, 1},
     device_node{"issm0", device_kind::issm, 1, verbs_major, 64},
     device_node{"issm1", device_kind::issm, 2, verbs_major, 65},
+    device_node{"rdma_cm", device_kind::rdma_cm, 0, 10, 58}, // a misc device
 };
 
 // An open device is a pipe's read end, and this is all that the pipe ever holds: one for each thing

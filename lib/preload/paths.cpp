@@ -32,8 +32,8 @@ const char* after(const char* path, const char* prefix) {
 }
 
 // OpenSM's are among them, since only root may write the real ones, which belong to a real subnet.
-constexpr std::array our_prefixes{"/sys/class/infiniband", "/dev/infiniband", "/var/cache/opensm",
-                                  "/var/log/opensm"};
+constexpr std::array our_prefixes{"/sys/class/infiniband", "/sys/class/misc/rdma_cm",
+                                  "/dev/infiniband", "/var/cache/opensm", "/var/log/opensm"};
 
 bool is_ours(const char* path) {
     return path != nullptr && std::ranges::any_of(our_prefixes, [path](const char* prefix) {

@@ -1,4 +1,5 @@
 #include "driver/kernel/kernel.h"
+#include "driver/kernel/cm_hosts.h"
 
 #include "cm/addresses.h"
 #include "driver/kernel/incident_reporter.h"
@@ -63,6 +64,7 @@ kernel::kernel(os::event_loop& events, std::filesystem::path hosts_folder,
       _hosts_folder(std::move(hosts_folder)), _on_departure(std::move(on_departure)),
       _process_ids({memory::max_processes, 2}, std::countr_zero(memory::max_processes), 0) {
     incidents = std::make_shared<incident_reporter>(*this);
+    connections = std::make_shared<cm_hosts>(*this);
     memory::worker::probe_remote_fences(engine.state.memory);
     engine.state.forget_routes();
     _port_events = network.port_changes.add([this](subnet::port& end, subnet::port_change what) {
@@ -114,6 +116,7 @@ void kernel::ensure_host(const requests::ensure_host& wanted, const std::string&
 
 host_driver& kernel::start_driver(subnet::node& adapter) {
     host_driver& added = hosts.emplace_back(fabric.add_host(adapter.chip, adapter.mtu), adapter);
+    connections->add(added);
     network.attach_hardware(adapter, added.hca);
     for (subnet::port& end : std::span{adapter.ports}.first(added.hca.port_count)) {
         added.ports.push_back({query_attributes(network, end), {}});

@@ -19,6 +19,7 @@ class address_table;
 
 namespace uhca::driver {
 
+class cm_hosts;
 class incident_reporter;
 
 class kernel final : public hca::daemon_line {
@@ -43,6 +44,7 @@ public:
     std::map<memory::process_id, member> members;
     qp_watcher::registry qp_watchers;
     std::shared_ptr<incident_reporter> incidents;
+    std::shared_ptr<cm_hosts> connections;
 
     // Adds the node unless the subnet has it, and starts its driver unless that runs.
     // Throws try_again while a manager is bringing its ports up.

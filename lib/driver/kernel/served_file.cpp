@@ -1,6 +1,7 @@
 #include "driver/kernel/served_file.h"
 
 #include "driver/kernel/management_files.h"
+#include "driver/kernel/rdma_cm_commands.h"
 
 namespace uhca::driver {
 namespace {
@@ -12,6 +13,8 @@ std::unique_ptr<served_file> make_served_file(names::device_kind kind,
         return open_umad(opening);
     case names::device_kind::issm:
         return open_issm(opening);
+    case names::device_kind::rdma_cm:
+        return open_rdma_cm(opening);
     default:
         os::fail(ENODEV);
     }

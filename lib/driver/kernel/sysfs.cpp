@@ -16,6 +16,7 @@ namespace info = ib::port_info;
 using hw::device_name;
 using attribute_list = std::vector<std::pair<std::string, std::string>>;
 
+constexpr int rdma_cm_abi_version = 4;
 constexpr const char* pci_address = "0000:00:0a.0";
 
 void write_file(const fs::path& path, const std::string& value) {
@@ -202,6 +203,8 @@ void write_sysfs(const host_driver& host) {
                         {"dev", fmt::format("{}:{}", names::verbs_major, names::verbs_minor)}});
     write_files(classes / "infiniband_verbs",
                 {{"abi_version", std::to_string(IB_USER_VERBS_ABI_VERSION)}});
+    write_files(classes / "misc/rdma_cm", {{"abi_version", std::to_string(rdma_cm_abi_version)}});
+    fs::create_directories(pci / "net/lo"); // the one interface that every host can bind to
     write_device_nodes(host);
     fs::create_directories(root / "var/cache/opensm");
     fs::create_directories(root / "var/log");

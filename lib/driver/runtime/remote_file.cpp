@@ -1,5 +1,6 @@
 #include "driver/runtime/remote_file.h"
 
+#include "driver/runtime/rdma_cm_file.h"
 #include "driver/runtime/umad_file.h"
 
 namespace uhca::driver {
@@ -32,6 +33,8 @@ std::shared_ptr<device_file> make_remote_file(names::device_kind kind, file_line
     switch (kind) {
     case names::device_kind::umad:
         return std::make_shared<umad_file>(line, fd);
+    case names::device_kind::rdma_cm:
+        return std::make_shared<rdma_cm_file>(line, fd);
     default:
         return std::make_shared<remote_file>(line, fd);
     }

@@ -23,7 +23,7 @@ ip_address address_in(const_bytes raw) {
 }
 
 const_bytes raw_bytes(const ip_address& address) {
-    return const_bytes{address.bytes}.last(address.is_v4() ? ipv4::source.size : ipv6::source.size);
+    return const_bytes{address.bytes}.last(address.is_v4() ? sizeof(in_addr) : sizeof(in6_addr));
 }
 
 std::optional<ip_header> read_ip_header(const_bytes packet) {

@@ -72,9 +72,9 @@ void io_unit::advertise(bool has_agents) {
 }
 
 unsigned io_unit::add(io_controller controller) {
-    check_length(controller.description, dm::controller_profile::description.size, "a description");
+    check_length(controller.description, decltype(dm::controller_profile::description)::size, "a description");
     for (const io_service& service : controller.services) {
-        check_length(service.name, dm::service_entries::name.size, "a service's name");
+        check_length(service.name, decltype(dm::service_entries::name)::size, "a service's name");
     }
     if (controller.services.size() > most_services) {
         os::fail(EINVAL, fmt::format("a controller has at most {} services; add another controller",

@@ -196,7 +196,7 @@ private:
             for (std::uint32_t index = 0; index < _result.nodes.size(); ++index) {
                 topology::node& node = _result.nodes[index];
                 const bool is_switch = node.kind == node_kind::switch_node;
-                const unsigned last = is_switch ? 0 : node.port_count();
+                const auto last = static_cast<std::uint8_t>(is_switch ? 0 : node.port_count());
                 for (std::uint8_t number = is_switch ? 0 : 1; number <= last; ++number) {
                     std::uint64_t& guid = node.ports[number].guid;
                     if (guid == 0 && in_use == (is_switch || _ends.contains({index, number}))) {

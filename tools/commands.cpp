@@ -19,9 +19,15 @@ namespace {
 namespace fs = std::filesystem;
 using fabric::control_connection;
 
-variables member_variables(const fs::path& folder, const placement& place, variables loader) {
-    loader.insert(loader.begin(),
-                  {{names::fabric_variable, folder}, {names::host_variable, place.host.name}});
+// Returns the host's name from now on.
+std::string settle(control_connection& daemon, fabric::host_request host) {
+    host.name = fabric::identify(daemon, host);
+    daemon.ensure_host(host);
+    return host.name;
+}
+
+variables member_variables(const fs::path& folder, const std::string& host, variables loader) {
+    loader.insert(loader.begin(), {{names::fabric_variable, folder}, {names::host_variable, host}});
     return loader;
 }
 
@@ -41,12 +47,12 @@ os::unique_fd join(const fs::path& path, const placement& place) {
     os::unique_fd lease;
     variables all;
     fabric::start_and_ask(path, [&](const fs::path& folder, control_connection& daemon) {
-        daemon.ensure_host(place.host);
+        fabric::arrange(daemon, place.layout);
+        all = member_variables(folder, settle(daemon, place.host), loader);
         lease = daemon.lease();
         if (forces_packets) {
             daemon.ask("packets", fabric::words_of(true));
         }
-        all = member_variables(folder, place, loader);
     });
     for (const auto& [name, value] : all) {
         os::checked(value.empty() ? unsetenv(name) : setenv(name, value.c_str(), 1), "setenv");
@@ -61,6 +67,12 @@ void bequeath(const os::unique_fd& lease) {
 }
 
 } // namespace
+
+fabric::host_request named_host(const std::optional<std::string>& name) {
+    // A command that runs on another fabric's default host has not chosen that name either.
+    return {.name = name.value_or(inherited_host()),
+            .is_default = !name && inherited_host() == default_host};
+}
 
 void run(const placement& place, command_line command) {
     bequeath(join(inherited_folder(), place));
@@ -92,10 +104,11 @@ void bench(command_line words) {
     execute({command.data(), words.size()});
 }
 
-void up(const std::optional<fabric::host_request>& host) {
+void up(const fabric::layout& layout, const std::optional<fabric::host_request>& host) {
     fabric::start_and_ask(inherited_folder(), [&](const fs::path&, control_connection& daemon) {
+        fabric::arrange(daemon, layout);
         if (host) {
-            daemon.ensure_host(*host);
+            settle(daemon, *host);
         }
         daemon.persist();
     });
@@ -116,8 +129,7 @@ void print_environment(const placement& place) {
     const variables loader = loader_variables(place.driver);
     variables all;
     fabric::ask(inherited_folder(), [&](const fs::path& folder, control_connection& daemon) {
-        daemon.ensure_host(place.host);
-        all = member_variables(folder, place, loader);
+        all = member_variables(folder, settle(daemon, place.host), loader);
     });
     for (const auto& [name, value] : all) {
         print(value.empty() ? fmt::format("unset {}\n", name)

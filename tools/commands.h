@@ -2,7 +2,7 @@
 #pragma once
 
 #include "environment.h"
-#include "fabric/control.h"
+#include "fabric/layout_requests.h"
 #include "launch.h"
 
 #include <optional>
@@ -13,13 +13,17 @@ namespace uhca::tool {
 struct placement {
     fabric::host_request host;
     provider driver;
+    fabric::layout layout{};
 };
+
+// The host that --node names, or else the caller's.
+[[nodiscard]] fabric::host_request named_host(const std::optional<std::string>& name);
 
 [[noreturn]] void run(const placement& place, command_line command);
 [[noreturn]] void run_private(const placement& place, command_line command);
 // `words` begins with the word "bench".
 [[noreturn]] void bench(command_line words);
-void up(const std::optional<fabric::host_request>& host);
+void up(const fabric::layout& layout, const std::optional<fabric::host_request>& host);
 void down();
 void print_status(bool as_json);
 void print_environment(const placement& place);

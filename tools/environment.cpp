@@ -87,7 +87,7 @@ fs::path inherited_folder() {
 }
 
 std::string inherited_host() {
-    return value_of(names::host_variable, "node0");
+    return value_of(names::host_variable, default_host);
 }
 
 provider inherited_provider() {

@@ -10,6 +10,8 @@ namespace uhca::tool {
 
 enum class provider { uhca, stock };
 
+inline constexpr const char* default_host = "node0";
+
 struct variable {
     const char* name;
     std::string value; // empty: to be unset

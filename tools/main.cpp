@@ -3,6 +3,7 @@
 #include "commands.h"
 #include "fabric/folder_life.h"
 #include "subcommand.h"
+#include "subnet/topology_file.h"
 #include "text.h"
 
 #include <CLI/CLI.hpp>
@@ -21,12 +22,14 @@ struct options {
     std::optional<std::string> model;
     std::optional<std::string> mtu;
     std::optional<std::string> driver;
+    std::optional<std::string> topology;
+    std::optional<std::string> manager;
     bool is_private = false;
     bool as_json = false;
     std::string daemon_folder;
 
     [[nodiscard]] fabric::host_request host() const {
-        fabric::host_request request{.name = node.value_or(inherited_host())};
+        fabric::host_request request = named_host(node);
         if (model) {
             request.model = *model == "tavor" ? hw::chip::tavor : hw::chip::arbel;
         }
@@ -36,11 +39,22 @@ struct options {
         return request;
     }
 
+    [[nodiscard]] fabric::layout layout() const {
+        fabric::layout wanted;
+        if (topology) {
+            wanted.topology = subnet::format_topology(subnet::read_topology(*topology));
+        }
+        if (manager) {
+            wanted.has_manager = *manager == "builtin";
+        }
+        return wanted;
+    }
+
     [[nodiscard]] placement place() const {
         if (!driver) {
-            return {host(), inherited_provider()};
+            return {host(), inherited_provider(), layout()};
         }
-        return {host(), *driver == "stock" ? provider::stock : provider::uhca};
+        return {host(), *driver == "stock" ? provider::stock : provider::uhca, layout()};
     }
 };
 
@@ -55,11 +69,22 @@ void add_host_options(CLI::App& command, options& chosen) {
     command
         .add_option_function<std::string>(
             "--node", [&](const std::string& name) { chosen.node = name; },
-            "The host to be; a new name adds one (default: $UHCA_NODE, or node0)")
+            "The host to be; without a topology, a new name adds one (default: $UHCA_NODE, or else "
+            "node0 or the topology's first host)")
         ->type_name("NAME");
     add_choice(command, "--model", chosen.model, "arbel", "tavor", "The chip of a new host");
     add_choice(command, "--mtu", chosen.mtu, "2048", "4096",
                "The largest MTU of a new host; real cards stop at 2048");
+}
+
+void add_layout_options(CLI::App& command, options& chosen) {
+    command
+        .add_option_function<std::string>(
+            "--topology", [&](const std::string& file) { chosen.topology = file; },
+            "The nodes and cables of a new fabric, as ibnetdiscover prints them")
+        ->type_name("FILE");
+    add_choice(command, "--sm", chosen.manager, "builtin", "none",
+               "With none, the ports of a new fabric wait for OpenSM");
 }
 
 void add_placement_options(CLI::App& command, options& chosen) {
@@ -97,7 +122,9 @@ public:
         _run->add_flag("--private", _chosen.is_private,
                        "Use a fabric of its own, which ends with the command");
         add_placement_options(*_run, _chosen);
+        add_layout_options(*_run, _chosen);
         add_host_options(*_up, _chosen);
+        add_layout_options(*_up, _chosen);
         _status->add_flag("--json", _chosen.as_json, "Print JSON");
         add_placement_options(*_env, _chosen);
         add_subcommands(subcommand{_app});
@@ -144,7 +171,7 @@ private:
     void dispatch() const {
         if (_up->parsed()) {
             const bool wants_host = _chosen.node || _chosen.model || _chosen.mtu;
-            up(wants_host ? std::optional{_chosen.host()} : std::nullopt);
+            up(_chosen.layout(), wants_host ? std::optional{_chosen.host()} : std::nullopt);
         } else if (_down->parsed()) {
             down();
         } else if (_status->parsed()) {

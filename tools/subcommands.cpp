@@ -12,6 +12,8 @@ void add_link(const subcommand& uhca);
 void add_fault(const subcommand& uhca);
 void add_fat_tree(const subcommand& uhca);
 void add_packets(const subcommand& uhca);
+void add_controller(const subcommand& uhca);
+void add_ipoib(const subcommand& uhca);
 
 void add_subcommands(const subcommand& uhca) {
     add_addr(uhca);
@@ -21,6 +23,8 @@ void add_subcommands(const subcommand& uhca) {
     add_fault(uhca);
     add_packets(uhca);
     add_fat_tree(uhca);
+    add_controller(uhca);
+    add_ipoib(uhca);
     add_doctor(uhca);
 }
 

@@ -18,6 +18,7 @@ struct host_request {
     std::string name;
     std::optional<hw::chip> model;
     std::optional<unsigned> mtu; // 2048 or 4096
+    bool is_default = false;     // nobody chose the name, so a topology's first host will do
 };
 
 class control_connection {

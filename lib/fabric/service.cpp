@@ -7,7 +7,8 @@ service& service_table::named(const std::string& name) {
         {"addresses", make_addresses_service}, {"capture", make_capture_service},
         {"counters", make_counters_service},   {"events", make_events_service},
         {"link", make_link_service},           {"faults", make_faults_service},
-        {"packets", make_packets_service},
+        {"packets", make_packets_service},     {"controllers", make_controllers_service},
+        {"ipoib", make_ipoib_service},         {"layout", make_layout_service},
     };
     const auto maker = makers.find(name);
     if (maker == makers.end()) {

@@ -52,5 +52,8 @@ std::unique_ptr<service> make_events_service(driver::kernel& core);
 std::unique_ptr<service> make_link_service(driver::kernel& core);
 std::unique_ptr<service> make_faults_service(driver::kernel& core);
 std::unique_ptr<service> make_packets_service(driver::kernel& core);
+std::unique_ptr<service> make_controllers_service(driver::kernel& core);
+std::unique_ptr<service> make_ipoib_service(driver::kernel& core);
+std::unique_ptr<service> make_layout_service(driver::kernel& core);
 
 } // namespace uhca::fabric

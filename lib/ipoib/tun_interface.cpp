@@ -203,11 +203,12 @@ void tun_interface::refresh() {
     }
     _next_hops.clear();
     _addresses.clear();
-    const bool is_listed = cm::for_each_address(_requests.get(), [this](const ip_address& address, int index) {
-        if (index == _index && _is_up) {
-            _addresses.insert(address);
-        }
-    });
+    const bool is_listed =
+        cm::for_each_address(_requests.get(), [this](const ip_address& address, int index) {
+            if (index == _index && _is_up) {
+                _addresses.insert(address);
+            }
+        });
     if (!is_listed) {
         throw std::runtime_error("cannot list the addresses of " + _name);
     }
@@ -263,7 +264,9 @@ std::optional<ip_address> tun_interface::ask_for_next_hop(const ip_address& dest
 
     std::optional<ip_address> hop = destination; // also if there is no route
     nl_socket_modify_cb(_requests.get(), NL_CB_VALID, NL_CB_CUSTOM, take_next_hop, &hop);
-    nl_wait_for_ack(_requests.get());
+    if (nl_recvmsgs_default(_requests.get()) >= 0) { // an error stands in for the acknowledgement
+        nl_wait_for_ack(_requests.get());
+    }
     nl_socket_modify_cb(_requests.get(), NL_CB_VALID, NL_CB_DEFAULT, nullptr, nullptr);
     return hop;
 }

@@ -204,7 +204,10 @@ node* network::find_node(const std::string& name) const {
             return found->second;
         }
     }
-    return nullptr;
+    const auto guid = name.starts_with("0x")
+                          ? parse<std::uint64_t>(std::string_view{name}.substr(2), 16)
+                          : std::nullopt;
+    return guid ? find_node(*guid) : nullptr;
 }
 
 node* network::find_node(std::uint64_t guid) const {
@@ -222,14 +225,12 @@ port& network::port_named(const std::string& text) const {
     }
     const std::string name = text.substr(0, colon);
     node* owner = find_node(name);
-    if (owner == nullptr && name.starts_with("0x")) {
-        owner = find_node(parse<std::uint64_t>(std::string_view{name}.substr(2), 16).value_or(0));
-    }
     if (owner == nullptr) {
-        os::fail(ENOENT, fmt::format(_by_description.contains(name)
-                                         ? fmt::runtime("several nodes are called '{}'; give a GUID")
-                                         : fmt::runtime("the fabric has no node '{}'"),
-                                     name));
+        os::fail(ENOENT,
+                 fmt::format(_by_description.contains(name)
+                                 ? fmt::runtime("several nodes are called '{}'; give a GUID")
+                                 : fmt::runtime("the fabric has no node '{}'"),
+                             name));
     }
     return owner->port_at(*number);
 }

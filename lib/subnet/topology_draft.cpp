@@ -47,7 +47,7 @@ public:
         take_nodes();
         for (const auto& each : _draft.connectors) {
             if (!_connectors.emplace(each.name, each.plug).second) {
-                each.at.refuse(fmt::format("there is already a connector \"{}\"", each.name));
+                each.at.refuse(fmt::format("there is already a connector '{}'", each.name));
             }
         }
         for (const auto& line : _draft.ports) {
@@ -75,7 +75,7 @@ private:
         for (auto& line : _draft.nodes) {
             const auto index = static_cast<std::uint32_t>(_result.nodes.size());
             if (const auto [earlier, is_new] = _named.emplace(line.node.name, index); !is_new) {
-                line.at.refuse(fmt::format("there is already a node \"{}\", at {}", line.node.name,
+                line.at.refuse(fmt::format("there is already a node '{}', at {}", line.node.name,
                                            _draft.nodes[earlier->second].at.text()));
             }
             if (line.node.kind == node_kind::switch_node) {
@@ -86,7 +86,7 @@ private:
     }
 
     [[nodiscard]] std::string name_of(plug end) const {
-        return fmt::format("\"{}\"[{}]", _result.nodes[end.node].name, end.port);
+        return fmt::format("'{}'[{}]", _result.nodes[end.node].name, end.port);
     }
 
     [[nodiscard]] topology::port& port_at(plug end) {
@@ -100,13 +100,13 @@ private:
         const auto found = _named.find(line.far_name);
         if (found == _named.end()) {
             line.at.refuse(
-                fmt::format("the cable leads to \"{}\", but there is no such node", line.far_name));
+                fmt::format("the cable leads to '{}', but there is no such node", line.far_name));
         }
         const unsigned count = _result.nodes[found->second].port_count();
         const unsigned number = line.far_number.value_or(1);
         if (number == 0 || number > count) {
             line.at.refuse(
-                fmt::format("the cable leads to port {} of \"{}\", whose ports are 1 to {}", number,
+                fmt::format("the cable leads to port {} of '{}', whose ports are 1 to {}", number,
                             line.far_name, count));
         }
         return {found->second, static_cast<std::uint8_t>(number)};

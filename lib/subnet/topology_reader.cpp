@@ -70,7 +70,7 @@ public:
             _in.take("\xef\xbb\xbf"); // a byte order mark, also where files were concatenated
             if (_in.take("include")) {
                 const fs::path included = included_file(folder, depth);
-                read_file(included, fmt::format("{}: \"{}\"", _at.text(), included.native()),
+                read_file(included, fmt::format("{}: '{}'", _at.text(), included.native()),
                           depth + 1);
             } else {
                 read_line();
@@ -246,7 +246,7 @@ private:
         const topology::node& node = _draft.nodes.back().node;
         const unsigned port = port_number();
         if (port == 0 || port > node.port_count()) {
-            _at.refuse(fmt::format("\"{}\" has no port {}: its ports are 1 to {}", node.name, port,
+            _at.refuse(fmt::format("'{}' has no port {}: its ports are 1 to {}", node.name, port,
                                    node.port_count()));
         }
         return {static_cast<std::uint32_t>(_draft.nodes.size() - 1),
@@ -354,12 +354,14 @@ private:
 
 } // namespace
 
-std::optional<std::string> limit_passed_by(std::size_t nodes, std::size_t switches, std::size_t ports) {
-    if (nodes <= max_topology_nodes && switches <= max_topology_switches && ports <= max_topology_ports) {
+std::optional<std::string> limit_passed_by(std::size_t nodes, std::size_t switches,
+                                           std::size_t ports) {
+    if (nodes <= max_topology_nodes && switches <= max_topology_switches &&
+        ports <= max_topology_ports) {
         return std::nullopt;
     }
-    return fmt::format("a topology has at most {} nodes, {} switches and {} ports", max_topology_nodes,
-                       max_topology_switches, max_topology_ports);
+    return fmt::format("a topology has at most {} nodes, {} switches and {} ports",
+                       max_topology_nodes, max_topology_switches, max_topology_ports);
 }
 
 topology read_topology(const fs::path& file) {

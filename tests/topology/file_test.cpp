@@ -153,15 +153,17 @@ TEST(topology_file, has_ibsims_defaults_and_settings) {
 
 TEST(topology_file, includes_modules_and_plugs_them_together) {
     const scratch_folder folder;
-    std::ofstream{folder.path() / "rack"} << "Switch 8 \"s\"\n[1] \"h\"[1]\n@[8] \"up\"\nCa 1 \"h\"\n";
+    std::ofstream{folder.path() / "rack"}
+        << "Switch 8 \"s\"\n[1] \"h\"[1]\n@[8] \"up\"\nCa 1 \"h\"\n";
     std::ofstream{folder.path() / "all"} << "module=\"a\"\ninclude \"rack\"\nmodule=\"b\"\n"
                                             "include \"rack\"\nmodule=\"\"\n"
                                             "Switch 2 \"top\"\n[1] \"a@up\"\n[2] \"b@up\"\n";
     const topology loaded = subnet::read_topology(folder.path() / "all");
     ASSERT_EQ(loaded.nodes.size(), 5U);
     EXPECT_EQ(loaded.nodes[3].name, "b#h");
-    EXPECT_EQ(loaded.cables, (std::vector<topology::cable>{
-                                 {{0, 1}, {1, 1}}, {{0, 8}, {4, 1}}, {{2, 1}, {3, 1}}, {{2, 8}, {4, 2}}}));
+    EXPECT_EQ(loaded.cables,
+              (std::vector<topology::cable>{
+                  {{0, 1}, {1, 1}}, {{0, 8}, {4, 1}}, {{2, 1}, {3, 1}}, {{2, 8}, {4, 2}}}));
 
     std::ofstream{folder.path() / "rack"} << "\ninclude \"rack\"\n";
     EXPECT_TRUE(contains(refusal_of([&] { return subnet::read_topology(folder.path() / "all"); }),
@@ -171,35 +173,37 @@ TEST(topology_file, includes_modules_and_plugs_them_together) {
 TEST(topology_file, a_contradiction_gets_its_line_and_cause) {
     const std::string two = "Switch 4 \"s\"\n[1] \"a\"[1]\nCa 2 \"a\"\n";
     const std::map<std::string, std::string> cases{
-        {two + "[1] \"s\"[2]", R"(f:4: "a"[1] is cabled to "s"[2] here, but to "s"[1] at f:2)"},
-        {two + "[2] \"s\"[1]", R"(f:4: "s"[1] is cabled to "a"[2] here, but to "a"[1] at f:2)"},
-        {two + "[2] \"a\"[2]", R"(f:4: "a"[2] is cabled to itself)"},
-        {two + "[3] \"s\"[2]", R"(f:4: "a" has no port 3: its ports are 1 to 2)"},
-        {two + "[2] \"s\"[5]", R"(f:4: the cable leads to port 5 of "s", whose ports are 1 to 4)"},
-        {two + "[2] \"t\"[1]", R"(f:4: the cable leads to "t", but there is no such node)"},
-        {two + "Ca 1 \"s\"", R"(f:4: there is already a node "s", at f:1)"},
+        {two + "[1] \"s\"[2]", "f:4: 'a'[1] is cabled to 's'[2] here, but to 's'[1] at f:2"},
+        {two + "[2] \"s\"[1]", "f:4: 's'[1] is cabled to 'a'[2] here, but to 'a'[1] at f:2"},
+        {two + "[2] \"a\"[2]", "f:4: 'a'[2] is cabled to itself"},
+        {two + "[3] \"s\"[2]", "f:4: 'a' has no port 3: its ports are 1 to 2"},
+        {two + "[2] \"s\"[5]", "f:4: the cable leads to port 5 of 's', whose ports are 1 to 4"},
+        {two + "[2] \"t\"[1]", "f:4: the cable leads to 't', but there is no such node"},
+        {two + "Ca 1 \"s\"", "f:4: there is already a node 's', at f:1"},
         {two + "[2] \"s\"[2] # 4xDDR\n[2] \"s\"[2] # 4xSDR",
-         R"(f:5: the cable of "a"[2] has another speed at f:4)"},
+         "f:5: the cable of 'a'[2] has another speed at f:4"},
         {two + "[2] \"s\"[2] w=1\n[2] \"s\"[2] w=2",
-         R"(f:5: the cable of "a"[2] has another width at f:4)"},
+         "f:5: the cable of 'a'[2] has another width at f:4"},
         {two + "[1](7) \"s\"[1]\n[2](7) \"s\"[2]",
          "f:5: GUID 0x0000000000000007 is also given to another, at f:4"},
         {two + "[1](7) \"s\"[1]\n[1](8) \"s\"[1]",
-         R"(f:5: "a"[1] has GUID 0x0000000000000008 here, but 0x0000000000000007 at f:4)"},
+         "f:5: 'a'[1] has GUID 0x0000000000000008 here, but 0x0000000000000007 at f:4"},
         {"caguid=5\nCa 1 \"a\"\nrtguid=5\nRt 1 \"r\"",
          "f:4: GUID 0x0000000000000005 is also given to another, at f:2"},
         {two + "[1] \"s\"[1] # lid 4 lmc 1\n[2] \"s\"[2] # lid 5 lmc 0",
-         R"(f:5: LID 5 belongs to "a"[2] here, but to "a"[1] at f:4)"},
+         "f:5: LID 5 belongs to 'a'[2] here, but to 'a'[1] at f:4"},
         {two + "[1] \"s\"[1] # \"s\" lid 4\n[2] \"s\"[2] # \"s\" lid 5",
-         R"(f:5: "s"[0] has LID 5 here, but 4 at f:4)"},
+         "f:5: 's'[0] has LID 5 here, but 4 at f:4"},
         {two + "[1] \"s\"[1] # lid 3 lmc 1", "f:4: LID 3 is no multiple of 2, as its LMC demands"},
         {two + "[1] \"s\"[1] # lid 49152 lmc 0",
          "f:4: LID 49152 is past the last one that a port can have, 49151"},
         {"\r\n\r\nSwitch 255 \"s\"", "f:3: the number of ports is 1 to 254, not 255"},
-        {"Switch 8 “s”", "f:1: expected the node's name in straight double quotes, but found '“s”'"},
+        {"Switch 8 “s”",
+         "f:1: expected the node's name in straight double quotes, but found '“s”'"},
         {"[1] \"s\"[1]", "f:1: this port comes before any node"},
-        {"Swich 8", "f:1: expected a node (Switch, Ca, Hca or Rt), a [port] or a setting, but found "
-                    "'Swich 8'"},
+        {"Swich 8",
+         "f:1: expected a node (Switch, Ca, Hca or Rt), a [port] or a setting, but found "
+         "'Swich 8'"},
         {"do Start", "f:1: ibsim's console commands cannot be run; remove this line"},
         {"# nothing", "f: there is no node in it; expected what ibnetdiscover prints"},
         {"\177ELF\0"s, "f: this is not text; save it as UTF-8"},
@@ -218,13 +222,16 @@ TEST(topology_file, is_refused_past_its_limits) {
         EXPECT_EQ(refusal_of([&] { return subnet::read_topology(file); }),
                   file + ": a topology has at most 64 MiB");
     }
-    for (const auto& [start, line] : {std::pair{"Ca 1", 49152}, {"Switch 1", 4097}, {"Switch 250", 1001}}) {
+    for (const auto& [start, line] :
+         {std::pair{"Ca 1", 49152}, {"Switch 1", 4097}, {"Switch 250", 1001}}) {
         std::string text;
         for (int node = 0; node < line; ++node) {
             text += fmt::format("{} \"{}\"\n", start, node);
         }
-        EXPECT_EQ(refusal_of([&] { return parse(text); }),
-                  fmt::format("f:{}: a topology has at most 49151 nodes, 4096 switches and 250000 ports", line));
+        EXPECT_EQ(
+            refusal_of([&] { return parse(text); }),
+            fmt::format("f:{}: a topology has at most 49151 nodes, 4096 switches and 250000 ports",
+                        line));
     }
 }
 
@@ -244,16 +251,14 @@ int below(int end) {
 
 // Any topology, with its cables in the reader's order.
 topology any_topology() {
-    const auto words = rc::gen::element<std::string>("a", " ", "é", "#", "[1]", "lid 3 ", "4xQDR", "=");
+    const auto words =
+        rc::gen::element<std::string>("a", " ", "é", "#", "[1]", "lid 3 ", "4xQDR", "=");
     topology made;
     std::vector<topology::plug> unplugged;
     for (std::uint32_t index = 0, count = 1 + below(8); index < count; ++index) {
-        topology::node node{static_cast<kind>(1 + below(3)),
-                            *words + std::to_string(index),
-                            *words + *words + *words,
-                            0x100U * (index + 1),
-                            1 + std::uint64_t(below(1000)),
-                            std::uint32_t(below(1 << 24)),
+        topology::node node{static_cast<kind>(1 + below(3)), *words + std::to_string(index),
+                            *words + *words + *words,        0x100U * (index + 1),
+                            1 + std::uint64_t(below(1000)),  std::uint32_t(below(1 << 24)),
                             std::uint16_t(below(1 << 16))};
         node.ports.resize(2 + below(5));
         const bool is_switch = node.kind == kind::switch_node;
@@ -268,7 +273,8 @@ topology any_topology() {
     }
     for (int lid = 8; unplugged.size() > 1 && below(8) != 0;) {
         const auto other = unplugged.begin() + 1 + below(int(unplugged.size()) - 1);
-        made.cables.push_back({unplugged.front(), *other, *rc::gen::element<std::uint8_t>(1, 2, 4, 8, 12),
+        made.cables.push_back({unplugged.front(), *other,
+                               *rc::gen::element<std::uint8_t>(1, 2, 4, 8, 12),
                                static_cast<speed>(below(8))});
         topology::node& far = made.nodes[other->node];
         topology::port& port = far.ports[far.kind == kind::switch_node ? 0 : other->port];

@@ -9,7 +9,7 @@ root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd -P)
 # Debian 12's packages, by purpose.
 declare -A packages=(
     [build]='g++ cmake ninja-build libibverbs-dev libasio-dev libcli11-dev libfmt-dev
-             libisal-dev libnl-route-3-dev librdmacm-dev nlohmann-json3-dev pkgconf'
+             libisal-dev libnl-route-3-dev libpcap-dev librdmacm-dev nlohmann-json3-dev pkgconf'
     [pool]='libdpdk-dev pkgconf'
     [demo]='perftest'
     [floors]='libucx-dev pkgconf'
@@ -19,7 +19,8 @@ declare -A packages=(
     [test]='libbenchmark-dev
             libgtest-dev librapidcheck-dev libseccomp-dev ibverbs-providers ibverbs-utils perftest
             qperf python3-pyverbs strace util-linux iproute2 ucx-utils openmpi-bin libopenmpi-dev
-            hpcc netpipe-tcp netpipe-openmpi libfabric-bin fio dapl2-utils rdmacm-utils libibumad-dev opensm'
+            hpcc netpipe-tcp netpipe-openmpi libfabric-bin fio dapl2-utils rdmacm-utils
+            libibumad-dev opensm tshark infiniband-diags'
     [systems]='bubblewrap gdb valgrind'
     [packaging]='debhelper debootstrap git lintian lowdown'
     [lint]='git clang-format-19 clang-tidy-22 shellcheck python3-flake8 mypy'

@@ -1,7 +1,7 @@
 #include "hca/waiting.h"
 
-#include "hca/incidents.h"
 #include "hca/receive_queue.h"
+#include "hca/refusals.h"
 
 namespace uhca::hca {
 namespace {
@@ -15,8 +15,6 @@ using hw::syndrome;
 constexpr auto grace = 5us;
 constexpr auto pause = 1500ns;
 constexpr auto longest_period = 16 * tick;
-// With endless retries, a receive that is missing for this long is worth a word.
-constexpr auto long_wait = 100ms;
 
 } // namespace
 
@@ -108,7 +106,7 @@ void waiting_head::miss_receive() {
     // it posts a batch.
     if (!std::exchange(_progress.has_paused, true)) {
         const clock::time_point now = clock::now();
-        _sq.deadline = now + long_wait;
+        _sq.deadline = now + long_wait_for_receive;
         while (clock::now() < now + pause) {
             os::spin_hint();
         }
@@ -122,12 +120,7 @@ void waiting_head::miss_receive() {
         ib::rnr_delay(qp_context::rnr_timer.of(_way.to.pair->context.next_receive.load()));
     _progress.retries = 0;
     if (is_reliable && limit == ib::endless_rnr_retries) {
-        if (clock::now() > _sq.deadline) {
-            _sq.deadline = clock::time_point::max();
-            say_why(_dev, fate::waiting, between(_way),
-                    "no receive is posted for {}, which with rnr_retry 7 waits for one for ever",
-                    _sq.head.opcode);
-        }
+        explain_long_wait(_dev, between(_way), _sq.head.opcode, _sq.deadline);
         wait_eagerly(std::clamp(delay, tick, longest_period));
     } else if (is_within_head_start()) {
         return;

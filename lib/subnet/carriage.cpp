@@ -1,6 +1,6 @@
 // How a MAD gets from port to port, and who takes it there.
 
-#include "hca/routes.h"
+#include "hca/route_causes.h"
 #include "subnet/agents.h"
 
 namespace uhca::subnet {
@@ -112,12 +112,33 @@ private:
         return {_datagram.dlid, _datagram.pkey, _is_smp};
     }
 
-    static leg leg_for(hca::route_end end) {
+    [[nodiscard]] hca::parties parties() const {
+        const hca::wired_port& sender = _start.wired;
+        return {{sender.has_host.get(), sender.host.get(),
+                 _start.remote ? _datagram.slid : _start.lid(), _datagram.source_qpn},
+                hca::party_at(_datagram.dlid, _datagram.destination_qpn)};
+    }
+
+    template <typename... Facts>
+    leg lose(hca::cause<sizeof...(Facts)> clause, Facts... facts) const {
+        if (_subnet.engine != nullptr) {
+            hca::say_why(*_subnet.engine, hca::fate::dropped, parties(), clause, facts...);
+        }
+        return leg::lost;
+    }
+
+    [[nodiscard]] leg leg_for(hca::route_end end) const {
         hca::count_loss(end, 1);
         if (end.fate == hca::route_fate::arrives) {
             return leg::arrives;
         }
-        return end.fate == hca::route_fate::leaves ? leg::leaves : leg::lost;
+        if (end.fate == hca::route_fate::leaves) {
+            return leg::leaves;
+        }
+        if (_subnet.engine != nullptr) {
+            hca::explain_loss(*_subnet.engine, parties(), address(), end);
+        }
+        return leg::lost;
     }
 
     leg follow_lid() {
@@ -131,7 +152,7 @@ private:
         port* out = _at->owner.find_port(path[pointer]);
         if (out == nullptr || out->number == 0 ||
             (!_at->owner.is_switch() && (_has_entered || out != _at))) {
-            return leg::lost;
+            return lose("its directed route cannot go on from {} by port {}", _at->id, path[pointer]);
         }
         header::hop_pointer.set(_mad, static_cast<std::uint8_t>(pointer));
         _datagram.slid = _datagram.dlid = permissive_lid;
@@ -163,7 +184,7 @@ private:
         }
         unsigned pointer = header::hop_pointer.of(_mad);
         if (hops > header::max_hops || pointer > hops + 1) {
-            return leg::lost;
+            return lose("its directed route has a hop count of {} and a pointer of {}", hops, pointer);
         }
         leg last = _datagram.dlid != permissive_lid ? follow_lid() : leg::arrives;
         if (last != leg::arrives || pointer == (returns ? 0 : hops + 1)) {
@@ -188,8 +209,18 @@ private:
     }
 
     void arrive(port& end) {
-        if (_datagram.destination_qpn != ib::qpn_of(_mad.management_class()) ||
-            (!_is_smp && !passes_general_checks(end, _datagram))) {
+        if (const std::uint32_t qpn = ib::qpn_of(_mad.management_class());
+            _datagram.destination_qpn != qpn) {
+            lose("a MAD of its class must go to QP {}", qpn);
+            return;
+        }
+        if (!_is_smp && !passes_general_checks(end, _datagram)) {
+            if (_datagram.qkey != ib::general_services_qkey) {
+                lose("its Q_Key is {}, but QP 1's is {}", hca::fact::hex(_datagram.qkey),
+                     hca::fact::hex(ib::general_services_qkey));
+            } else {
+                lose("its P_Key {} matches none of port {}", hca::fact::hex(_datagram.pkey), end.id);
+            }
             return;
         }
         const bool is_repress = _is_smp && _mad.method() == mad_method::trap_repress;
@@ -199,7 +230,7 @@ private:
                 _subnet.on_arrival(end, _datagram);
             }
         } else if (_is_smp && !passes_key_check(_subnet, end, _datagram)) {
-            return;
+            lose("its M_Key is not that of port {}", end.id);
         } else if (is_repress) {
             repress_trap(end, _mad);
         } else {

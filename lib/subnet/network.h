@@ -12,8 +12,9 @@
 #include <unordered_map>
 
 namespace uhca::hca {
+struct device;
 struct fabric_state;
-}
+} // namespace uhca::hca
 
 namespace uhca::subnet {
 
@@ -88,6 +89,8 @@ public:
     // Gets what arrives at an end port, unless the SMA or PMA has answered it. QP1's Q_Key and
     // P_Key have been checked.
     std::function<void(port&, const management_datagram&)> on_arrival;
+    // Through it the network says why it loses a datagram.
+    hca::device* engine = nullptr;
     // Says whether a datagram that leaves by this port of a marked link gets across.
     std::function<bool(port&, management_datagram&)> link_filter;
     // Each datagram once, when its journey ends: at `to`, which is null if it was lost. `from` and

@@ -50,6 +50,11 @@ bool wire::passes(wired_port& end, bool leaves, std::span<const std::byte> packe
     } else if (result == dropped || result == overflowed) {
         end.count(port_counter::transmit_discards, 1);
     }
+    if (result == overflowed) {
+        hca::say_why(_engine, hca::fate::dropped, {},
+                     "the slowed link at {} holds as many packets as it can",
+                     _network.wiring().id_of(end));
+    }
     return result == goes_on;
 }
 

@@ -18,6 +18,7 @@ hca::port_id lower_end(hca::port_id end, hca::port_id peer) {
 
 wire::wire(network& subnet, hca::device& engine)
     : packets(engine, subnet.loop(), *this), _network(subnet), _engine(engine) {
+    _network.engine = &engine;
     _network.link_filter = [this](port& out, const management_datagram& datagram) {
         return passes(out, datagram);
     };

@@ -1,6 +1,7 @@
 #include "driver/kernel/wording.h"
 
 #include "hw/statuses.h"
+#include "ib/smp.h"
 
 #include <fmt/core.h>
 
@@ -112,6 +113,9 @@ bool is_nobody(const hca::party& end) {
 // The line itself names the requester's host.
 std::string name_of(const hca::party& end, const host_driver* host, bool names_host) {
     const auto lid = static_cast<unsigned>(end.lid);
+    if (end.lid == ib::permissive_lid) {
+        return "the end of a directed route";
+    }
     if (host == nullptr) {
         return ib::is_multicast(end.lid) ? fmt::format("multicast LID {:#x}", lid)
                                          : fmt::format("QP {:#x} at LID {}", end.qpn, lid);

@@ -9,7 +9,7 @@ install(DIRECTORY ${built}/ DESTINATION ${private} COMPONENT provider FILES_MATC
         PATTERN libuhca-rdmav*.so PATTERN libuhca-rdmav34.so EXCLUDE PATTERN perftest EXCLUDE)
 
 install(TARGETS uhca DESTINATION bin COMPONENT tools)
-install(TARGETS uhca_preload uhca_runtime uhca_api uhca-bench uhca-pcap
+install(TARGETS uhca_preload uhca_runtime uhca_api uhca-bench uhca-ipoib uhca-pcap
         DESTINATION ${private} COMPONENT tools)
 install(DIRECTORY ${built}/perftest DESTINATION ${private} COMPONENT tools)
 install(FILES packaging/completion.bash DESTINATION share/bash-completion/completions RENAME uhca

@@ -30,12 +30,13 @@ struct registered {
 
 // A message in transit: its header, in the long form, and then its bytes, unless a sheet has them.
 struct parcel {
+    static constexpr std::size_t longest_inline = os::max_message_bytes - 128;
+
     std::vector<std::byte> bytes;
     os::unique_fd sheet;
 
     // After anything that `bytes` holds already.
     void pack(const ib_user_mad_hdr& header, std::span<const std::byte> message) {
-        constexpr std::size_t longest_inline = os::max_message_bytes - 128;
         bytes.reserve(bytes.size() + sizeof(header) + std::min(message.size(), longest_inline));
         append(bytes, header);
         if (message.size() <= longest_inline) {

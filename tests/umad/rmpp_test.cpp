@@ -166,6 +166,32 @@ TEST_F(rmpp, a_short_read_gets_the_length_and_leaves_the_message) {
     EXPECT_EQ(after(headers, server.receive().bytes), data_of(5));
 }
 
+TEST_F(rmpp, long_messages_to_a_reader_that_does_not_read_are_bounded_too) {
+    constexpr std::uint32_t sent = 10;
+    const std::uint32_t asker = client.add(agent(0));
+    const std::uint32_t reader = server.add(agent(0, {mad_method::send}));
+    message_bytes message = message_with(1 << 20, make_request(kind, mad_method::send));
+    for (std::uint32_t number = 0; number < sent; ++number) {
+        ib::mad_header::transaction.set(message, number);
+        client.send(asker, server.address(), message);
+        // The same id is refused until the transfer has ended.
+        ib::mad probe = make_request(kind, mad_method::get, number);
+        ib::mad_header::oui.set(probe, 1);
+        ASSERT_TRUE(wait_until([&] {
+            client.send(asker, server.address(), probe, {.timeout_ms = long_timeout_ms});
+            return !client.stays_quiet() &&
+                   (client.receive().head().transaction() & UINT32_MAX) == number;
+        }));
+    }
+    server.send(reader, client.address(), make_request(kind, mad_method::get),
+                {.timeout_ms = long_timeout_ms});
+    std::uint32_t kept = 0;
+    while (!server.receive().head().is_response()) {
+        ++kept;
+    }
+    EXPECT_EQ(kept, 8U);
+}
+
 // The server runs the protocol by hand, against the layer.
 class rmpp_by_hand : public rmpp {
 protected:

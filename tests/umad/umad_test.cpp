@@ -354,6 +354,21 @@ TEST_F(umad, a_forked_child_uses_the_file_and_its_death_frees_only_its_own) {
     EXPECT_EQ(server.receive().head().method(), mad_method::get);
 }
 
+TEST_F(umad, a_vfork_child_that_closes_every_descriptor_leaves_the_parent_its_files) {
+    const auto close_all = [](void*) {
+        for (int fd = 3; fd < 64; ++fd) {
+            close(fd);
+        }
+        return 0;
+    };
+    const pages stack{64 * page_bytes};
+    child_process child{clone(close_all, std::to_address(stack.span().end()),
+                              CLONE_VM | CLONE_VFORK | SIGCHLD, nullptr)};
+    ASSERT_EQ(child.wait(), 0);
+    EXPECT_EQ(client.ask(asker, server.address(), make_request(vendor, mad_method::get)).status,
+              0U);
+}
+
 // Runs `blocking` in a thread, and signals that until the call returns.
 int error_when_interrupted(const std::function<long()>& blocking) {
     struct sigaction ignoring{};

@@ -3,7 +3,9 @@
 #include "driver/kernel/kernel.h"
 #include "os/device_nodes.h"
 
+#include <linux/sockios.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 
 namespace uhca::driver {
 namespace {
@@ -34,8 +36,19 @@ void umad_outbox::release() {
     announce();
 }
 
+// The channel counts a sheet as nothing, whatever its size.
+bool umad_outbox::has_room_for_sheet() {
+    if (int unread = 0; ioctl(_channel, SIOCOUTQ, &unread) == 0 && unread == 0) {
+        _sheet_bytes = 0;
+    }
+    return _sheet_bytes < unasked_limit && os::is_ready(_channel, POLLOUT);
+}
+
 // Any failure but EAGAIN loses the message, as a receive queue without buffers does.
 int umad_outbox::send(const ib_user_mad_hdr& header, ib::const_mad_bytes message) {
+    if (message.size() > umad::parcel::longest_inline && !has_room_for_sheet()) {
+        return EAGAIN;
+    }
     umad::parcel parcel;
     try {
         parcel.pack(header, std::as_bytes(message));
@@ -45,16 +58,14 @@ int umad_outbox::send(const ib_user_mad_hdr& header, ib::const_mad_bytes message
     const int error = os::send_message(_channel, parcel.bytes, parcel.files());
     if (error == 0) {
         _tokens.push_back(names::device_token);
+        _sheet_bytes += parcel.sheet ? message.size() : 0;
     }
     return error;
 }
 
 void umad_outbox::send_backlog(std::chrono::microseconds patience) {
     patience = next_patience(patience);
-    // Asking first spares a stopped reader's long message from being packed again and again.
-    const bool has_room = os::is_ready(_channel, POLLOUT);
-    while (has_room && !_backlog.empty() &&
-           send(_backlog.front().header, _backlog.front().message) != EAGAIN) {
+    while (!_backlog.empty() && send(_backlog.front().header, _backlog.front().message) != EAGAIN) {
         _backlog_bytes -= sizeof(letter) + _backlog.front().message.size();
         _backlog.pop_front();
         patience = first_patience;

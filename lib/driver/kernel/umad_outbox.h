@@ -27,6 +27,7 @@ private:
     };
 
     [[nodiscard]] int send(const ib_user_mad_hdr& header, ib::const_mad_bytes message);
+    [[nodiscard]] bool has_room_for_sheet();
     void send_backlog(std::chrono::microseconds patience);
     void announce();
 
@@ -35,6 +36,7 @@ private:
     int _pipe;
     bool _is_held = false;
     std::vector<unsigned char> _tokens; // for what is on the channel unannounced
+    std::size_t _sheet_bytes = 0;       // put on the channel since it was last seen empty
     std::deque<letter> _backlog;        // what the channel has no room for
     std::size_t _backlog_bytes = 0;
     os::event_loop::wait _retry;

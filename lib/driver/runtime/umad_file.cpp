@@ -74,7 +74,8 @@ write_result umad_file::write(std::span<const std::byte> bytes, bool /*has_token
 bool umad_file::is_surely_acceptable(const ib_user_mad_hdr& header,
                                      ib::const_mad_bytes message) const {
     return header.id < umad::max_agents && (_agents >> header.id & 1U) != 0 &&
-           message.size() <= ib::mad_size && header.grh_present == 0 && header.pkey_index == 0;
+           message.size() <= ib::mad_size && header.grh_present == 0 &&
+           header.pkey_index < hw::pkey_table_length;
 }
 
 std::size_t umad_file::read(std::span<std::byte> buffer, std::size_t tokens) {

@@ -12,7 +12,7 @@ declare -A packages=(
              libisal-dev libnl-route-3-dev libpcap-dev librdmacm-dev nlohmann-json3-dev pkgconf'
     [pool]='libdpdk-dev pkgconf'
     [demo]='perftest'
-    [floors]='libucx-dev pkgconf'
+    [floors]='libibumad-dev libucx-dev pkgconf'
     [compare]='perftest ucx-utils libfabric-bin qperf strace util-linux python3 gnuplot-nox
                iproute2 openmpi-bin netpipe-openmpi rdmacm-utils fio'
     [bring-up]='opensm ibsim-utils libumad2sim0 python3'
@@ -20,7 +20,7 @@ declare -A packages=(
             libgtest-dev librapidcheck-dev libseccomp-dev ibverbs-providers ibverbs-utils perftest
             qperf python3-pyverbs strace util-linux iproute2 ucx-utils openmpi-bin libopenmpi-dev
             hpcc netpipe-tcp netpipe-openmpi libfabric-bin fio dapl2-utils rdmacm-utils
-            libibumad-dev opensm tshark infiniband-diags srptools ibsim-utils iputils-ping iperf3'
+            libibumad-dev opensm libumad2sim0 tshark infiniband-diags srptools ibsim-utils iputils-ping iperf3'
     [systems]='bubblewrap gdb valgrind'
     [packaging]='debhelper debootstrap git lintian lowdown'
     [lint]='git clang-format-19 clang-tidy-22 shellcheck python3-flake8 mypy'

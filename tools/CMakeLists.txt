@@ -10,6 +10,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/text\\.cpp$")
 add_executable(uhca ${sources})
 target_compile_definitions(uhca PRIVATE UHCA_VERSION="${PROJECT_VERSION}")
-target_link_libraries(uhca PRIVATE uhca_folder uhca_text CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(uhca PRIVATE uhca_cable uhca_folder uhca_text CLI11::CLI11
+                                   nlohmann_json::nlohmann_json)
 
 add_subdirectory(pcap)

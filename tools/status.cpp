@@ -29,6 +29,18 @@ std::string describe_host(const json& host) {
     return lines;
 }
 
+std::string describe_cable(const json& cable) {
+    if (text(cable, "port").empty()) {
+        return fmt::format("cable {}: listening\n", text(cable, "address"));
+    }
+    const std::string trouble = text(cable, "trouble");
+    return fmt::format("{} on {}: link {}{}{}\n",
+                       cable.at("listens").get<bool>() ? "  from " + text(cable, "peer")
+                                                       : "cable " + text(cable, "address"),
+                       text(cable, "port"), text(cable, "state"), trouble.empty() ? "" : ": ",
+                       trouble);
+}
+
 std::string describe_region(const json& region) {
     const std::uint64_t mapped = number(region, "mapped_bytes");
     return fmt::format(
@@ -61,6 +73,10 @@ std::string describe_status(const std::string& status_json) {
     std::string lines = fmt::format(
         "fabric {}: daemon {}, {}\n", text(status, "folder"), number(status, "daemon_pid"),
         status.at("persistent").get<bool>() ? "stays until 'uhca down'" : "ends when unused");
+    lines += fmt::format("built-in manager: {}\n", text(status, "manager"));
+    for (const json& cable : status.at("cables")) {
+        lines += describe_cable(cable);
+    }
     for (const json& host : status.at("hosts")) {
         lines += describe_host(host);
     }

@@ -5,6 +5,7 @@
 namespace uhca::tool {
 
 void add_addr(const subcommand& uhca);
+void add_cable(const subcommand& uhca);
 void add_capture(const subcommand& uhca);
 void add_doctor(const subcommand& uhca);
 void add_events(const subcommand& uhca);
@@ -19,6 +20,7 @@ void add_subcommands(const subcommand& uhca) {
     add_addr(uhca);
     add_events(uhca);
     add_link(uhca);
+    add_cable(uhca);
     add_capture(uhca);
     add_fault(uhca);
     add_packets(uhca);

@@ -2,6 +2,7 @@
 
 #include "driver/kernel/member_requests.h"
 #include "driver/kernel/served_file.h"
+#include "fabric/cables_service.h"
 #include "fabric/service.h"
 #include "fabric/status.h"
 #include "os/names.h"
@@ -167,7 +168,8 @@ private:
             _persistent = true;
             return reply::of();
         case request_kind::status:
-            return reply::of({}, os::make_sheet(describe(_kernel, _folder, _persistent)));
+            return reply::of({}, os::make_sheet(describe(_kernel, _folder, _persistent,
+                                                         list_cables(_services))));
         case request_kind::service:
             static_cast<void>(in.take<requests::service>());
             return consult(_services.named(in.text()), from);

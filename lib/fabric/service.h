@@ -46,6 +46,7 @@ private:
 
 // Each is in NAME_service.cpp, and has a line in service.cpp.
 std::unique_ptr<service> make_addresses_service(driver::kernel& core);
+std::unique_ptr<service> make_cables_service(driver::kernel& core);
 std::unique_ptr<service> make_capture_service(driver::kernel& core);
 std::unique_ptr<service> make_counters_service(driver::kernel& core);
 std::unique_ptr<service> make_events_service(driver::kernel& core);

@@ -52,6 +52,19 @@ json describe_subnet(const subnet::network& network) {
             {"active_links", active}};
 }
 
+json describe_cables(const std::vector<cable::cable_status>& cables) {
+    json all = json::array();
+    for (const cable::cable_status& each : cables) {
+        all.push_back({{"address", each.name},
+                       {"listens", each.listens},
+                       {"peer", each.peer},
+                       {"port", each.port},
+                       {"state", each.state},
+                       {"trouble", each.trouble}});
+    }
+    return all;
+}
+
 json describe_region(const driver::region_object& region, memory::way_set ways) {
     const memory::placement& where = region.where;
     const bool by_pid = ways.has(memory::way::process_vm);
@@ -101,7 +114,7 @@ json describe_context(const driver::context& opened) {
 } // namespace
 
 std::string describe(const driver::kernel& core, const std::filesystem::path& folder,
-                     bool persistent) {
+                     bool persistent, const std::vector<cable::cable_status>& cables) {
     json hosts = json::array();
     for (const driver::host_driver& host : core.hosts) {
         hosts.push_back(describe_host(host));
@@ -121,6 +134,8 @@ std::string describe(const driver::kernel& core, const std::filesystem::path& fo
                       {"daemon_pid", getpid()},
                       {"persistent", persistent},
                       {"subnet", describe_subnet(core.network)},
+                      {"manager", core.manager.role()},
+                      {"cables", describe_cables(cables)},
                       {"hosts", hosts},
                       {"processes", processes}};
     return fabric.dump(2, ' ', false, json::error_handler_t::replace);

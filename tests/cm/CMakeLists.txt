@@ -5,3 +5,26 @@ target_link_libraries(cm_protocol_test PRIVATE uhca_test_support uhca_ib_cm rapi
 target_compile_options(cm_protocol_test PRIVATE -O0)
 uhca_add_test(NAME cm_protocol COMMAND cm_protocol_test --gtest_brief=1 NO_FABRIC
               ENVIRONMENT RC_PARAMS=seed=1)
+
+add_executable(rdma_cm_test commands_test.cpp rdma_cm_test.cpp)
+target_link_libraries(rdma_cm_test PRIVATE uhca_test_support rdmacm)
+target_compile_options(rdma_cm_test PRIVATE -O0)
+uhca_add_test(NAME cm_librdmacm COMMAND rdma_cm_test --gtest_brief=1 MATRIX chip FULL_ONLY tavor)
+
+if(UHCA_SANITIZE)
+  return()
+endif()
+
+add_executable(cm_programs_test programs_test.cpp)
+target_link_libraries(cm_programs_test PRIVATE uhca_test_support)
+target_compile_options(cm_programs_test PRIVATE -O0)
+
+function(add_cm_programs_test name filter)
+  uhca_add_test(NAME cm_${name} COMMAND cm_programs_test --gtest_filter=${filter} LABELS programs
+                MATRIX chip FULL_ONLY tavor ${ARGN})
+endfunction()
+
+add_cm_programs_test(examples placed/*:addresses.*)
+add_cm_programs_test(multicast multicast.*)
+add_cm_programs_test(opensm managed_by_opensm.*)
+add_cm_programs_test(benchmarks benchmarks.*:qperf.* BUSY)

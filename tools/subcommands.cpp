@@ -7,6 +7,7 @@ namespace uhca::tool {
 void add_addr(const subcommand& uhca);
 void add_cable(const subcommand& uhca);
 void add_capture(const subcommand& uhca);
+void add_connections(const subcommand& uhca);
 void add_doctor(const subcommand& uhca);
 void add_events(const subcommand& uhca);
 void add_link(const subcommand& uhca);
@@ -18,6 +19,7 @@ void add_ipoib(const subcommand& uhca);
 
 void add_subcommands(const subcommand& uhca) {
     add_addr(uhca);
+    add_connections(uhca);
     add_events(uhca);
     add_link(uhca);
     add_cable(uhca);

@@ -9,7 +9,7 @@ service& service_table::named(const std::string& name) {
         {"link", make_link_service},           {"faults", make_faults_service},
         {"packets", make_packets_service},     {"controllers", make_controllers_service},
         {"ipoib", make_ipoib_service},         {"layout", make_layout_service},
-        {"cables", make_cables_service},
+        {"cables", make_cables_service},       {"connections", make_connections_service},
     };
     const auto maker = makers.find(name);
     if (maker == makers.end()) {

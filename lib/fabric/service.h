@@ -49,6 +49,7 @@ std::unique_ptr<service> make_addresses_service(driver::kernel& core);
 std::unique_ptr<service> make_cables_service(driver::kernel& core);
 std::unique_ptr<service> make_capture_service(driver::kernel& core);
 std::unique_ptr<service> make_counters_service(driver::kernel& core);
+std::unique_ptr<service> make_connections_service(driver::kernel& core);
 std::unique_ptr<service> make_events_service(driver::kernel& core);
 std::unique_ptr<service> make_link_service(driver::kernel& core);
 std::unique_ptr<service> make_faults_service(driver::kernel& core);

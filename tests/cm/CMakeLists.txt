@@ -9,7 +9,9 @@ uhca_add_test(NAME cm_protocol COMMAND cm_protocol_test --gtest_brief=1 NO_FABRI
 add_executable(rdma_cm_test commands_test.cpp rdma_cm_test.cpp)
 target_link_libraries(rdma_cm_test PRIVATE uhca_test_support rdmacm)
 target_compile_options(rdma_cm_test PRIVATE -O0)
-uhca_add_test(NAME cm_librdmacm COMMAND rdma_cm_test --gtest_brief=1 MATRIX chip FULL_ONLY tavor)
+uhca_add_test(NAME cm_librdmacm COMMAND rdma_cm_test --gtest_brief=1 --gtest_filter=-capture.*
+              MATRIX chip FULL_ONLY tavor)
+uhca_add_test(NAME cm_capture COMMAND rdma_cm_test --gtest_filter=capture.* LABELS programs)
 
 if(UHCA_SANITIZE)
   return()

@@ -160,10 +160,12 @@ TEST_P(examples, rcopy) {
     EXPECT_GE(bytes_at_server() - before, bytes.size());
 }
 
-// Its payload is a REQ, an RTU and a DREQ for each connection.
+// It sends only MADs. For each connection the server gets a REQ, an RTU and a DREQ over a cable;
+// or, on the client's own port, a path record.
 TEST_P(examples, cmtime) {
     const std::string report =
-        check("cmtime", "cmtime -c 100 -s", 100 * 3 * 256, server_end::runs_on);
+        check("cmtime", "cmtime -c 100 -s", 100 * (client.host == server.host ? 1 : 3) * 256,
+              server_end::runs_on);
     EXPECT_TRUE(contains(report, "us / conn") && !contains(report, "error")) << report;
 }
 

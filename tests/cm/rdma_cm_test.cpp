@@ -2,11 +2,13 @@
 
 #include "cm/rig.h"
 #include "support/peer.h"
+#include "support/scratch_folder.h"
 #include "support/settings.h"
 
 #include <csignal>
 #include <fcntl.h>
 #include <infiniband/sa.h>
+#include <iomanip>
 #include <netdb.h>
 
 namespace uhca::test {
@@ -501,6 +503,62 @@ TEST_F(rdma_cm, a_lap_for_a_qp_that_is_not_connected_is_rejected) {
               0);
     EXPECT_EQ(client.events.expect(RDMA_CM_EVENT_ROUTE_ERROR).status, 3);
     EXPECT_EQ(client.qp.query().path_mig_state, IBV_MIG_MIGRATED);
+}
+
+using capture = rdma_cm;
+
+TEST_F(capture, tshark_decodes_all_eleven_messages) {
+    const scratch_folder folder;
+    const std::string file = folder.path() / "cm.pcap";
+    command recorder{{uhca_binary(), "capture", "-w", file}};
+    ASSERT_TRUE(wait_until([&] { return contains(recorder.err(), "capturing"); }));
+
+    EXPECT_EQ(refusal_at(localhost), 8);
+    const cm_id datagrams = client.events.routed(localhost, RDMA_PS_UDP);
+    ASSERT_EQ(try_connect(datagrams, offer_of(0)), 0);
+    client.events.expect(RDMA_CM_EVENT_UNREACHABLE);
+    listener = server.events.listening(anywhere);
+    client.id = client.events.routed(localhost);
+    ASSERT_EQ(try_connect(client.id, offer_of(client.qp.number())), 0);
+    const auto fields = [&](const std::string& filter, const arguments& names) {
+        arguments words{"tshark", "-r", file, "-Y", filter, "-T", "fields"};
+        for (const std::string& name : names) {
+            words = words + arguments{"-e", name};
+        }
+        return run(words).out;
+    };
+    // Left waiting, the request comes again and gets an MRA.
+    ASSERT_TRUE(wait_until([&] {
+        return !fields("infiniband.mad.mgmtclass == 7 && infiniband.mad.attributeid == 0x11",
+                       {"frame.number"})
+                    .empty();
+    }));
+    server.accept();
+    client.establish();
+    server.events.expect(RDMA_CM_EVENT_ESTABLISHED);
+    ASSERT_EQ(try_paths(client.id, path_between(hca.gid(2), hca.gid(2), IBV_PATH_FLAG_ALTERNATE)),
+              0);
+    client.events.expect(RDMA_CM_EVENT_ROUTE_RESOLVED);
+    server.id.reset();
+    client.events.expect(RDMA_CM_EVENT_DISCONNECTED);
+    client.id.reset();
+    EXPECT_TRUE(cm_ids("established").empty());
+    recorder.process().signal(SIGINT);
+    recorder.finish();
+
+    const std::string seen =
+        fields("infiniband.mad.mgmtclass == 7 && !_ws.malformed",
+               {"_ws.col.Info", "infiniband.cm.rej.reason", "infiniband.cm.rep.localqpn",
+                "infiniband.cm.req.serviceid.dport", "infiniband.cm.req.ip_cm.dip4"});
+    std::ostringstream reply;
+    reply << "ConnectReply\t\t0x" << std::hex << std::setfill('0') << std::setw(6)
+          << server.qp.number();
+    for (const std::string& part : arguments{
+             "ConnectRequest\t\t\t0x1b58\t127.0.0.1", "MsgRcptAck", "ConnectReject\t0x0008",
+             reply.str(), "ReadyToUse", "DisconnectRequest", "DisconnectReply", "ServiceIDResReq\t",
+             "ServiceIDResReqResp", "LoadAlternatePath", "AlternatePathResponse"}) {
+        EXPECT_TRUE(contains(seen, part)) << part << " in\n" << seen;
+    }
 }
 
 // Between two hosts. The server takes no part in loading the path, and echoes what it gets.

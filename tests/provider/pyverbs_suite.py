@@ -19,6 +19,11 @@ OTHER_VENDORS = re.compile(r"test_(mlx5|efa|cuda)")
 # How many Soft-RoCE passes.
 TO_BEAT = 86
 
+# Each of these tests but the one that is rejected moves ten messages of 1 KiB.
+RDMA_CM = "test_rdmacm"
+RDMA_CM_TESTS = 10
+RDMA_CM_PAYLOAD = 10 * 1024
+
 # Every skip must match one of these: the test's name, and the reason that it gives.
 EXPECTED_SKIPS = [
     # Features that these cards lack, and that the device does not advertise.
@@ -35,8 +40,6 @@ EXPECTED_SKIPS = [
     ("raw_qp|test_flow|test_rss", "on Ethernet link layer"),
     # The machine.
     ("huge", "no huge pages"),
-    # The model has no connection manager.
-    ("test_rdmacm", "doesn't have net interface"),
 ]
 
 
@@ -55,6 +58,29 @@ def unpack(folder: Path) -> list[str]:
     return sorted(f"tests.{module.stem}" for module in package.glob("test_*.py"))
 
 
+def bytes_received() -> int:
+    ports = Path("/sys/class/infiniband/mthca0/ports")
+    return sum(4 * int((port / "counters/port_rcv_data").read_text()) for port in ports.iterdir())
+
+
+class Result(unittest.TextTestResult):
+    """Also counts the rdma_cm tests that passed with their payload on the ports' counters."""
+
+    received_before = 0
+    rdma_cm_proven = 0
+
+    def startTest(self, test: unittest.TestCase) -> None:
+        super().startTest(test)
+        if RDMA_CM in test.id():
+            self.received_before = bytes_received()
+
+    def addSuccess(self, test: unittest.TestCase) -> None:
+        super().addSuccess(test)
+        if RDMA_CM in test.id():
+            payload = 1 if "reject" in test.id() else RDMA_CM_PAYLOAD
+            self.rdma_cm_proven += bytes_received() - self.received_before >= payload
+
+
 def is_expected(test: unittest.TestCase, reason: str) -> bool:
     return any(re.search(name, test.id()) and re.search(why, reason)
                for name, why in EXPECTED_SKIPS)
@@ -68,14 +94,17 @@ def main() -> int:
         importlib.import_module("args_parser").parser.parse_args()
         random.seed(os.environ.get("UHCA_TEST_SEED", "1"))
         suite = unittest.defaultTestLoader.loadTestsFromNames(modules)
-        result = unittest.TextTestRunner(verbosity=2).run(suite)
+        result = unittest.TextTestRunner(verbosity=2, resultclass=Result).run(suite)
+    assert isinstance(result, Result)
 
     surprises = [(test, reason) for test, reason in result.skipped if not is_expected(test, reason)]
     for test, reason in surprises:
         print(f"unexpected skip: {test.id()}: {reason}")
     passed = result.testsRun - len(result.skipped) - len(result.failures) - len(result.errors)
     print(f"{passed} of {result.testsRun} passed; more than {TO_BEAT} must")
-    return 0 if result.wasSuccessful() and not surprises and passed > TO_BEAT else 1
+    print(f"{result.rdma_cm_proven} of {RDMA_CM_TESTS} rdma_cm tests passed across the device")
+    is_enough = passed > TO_BEAT and result.rdma_cm_proven == RDMA_CM_TESTS
+    return 0 if result.wasSuccessful() and not surprises and is_enough else 1
 
 
 if __name__ == "__main__":

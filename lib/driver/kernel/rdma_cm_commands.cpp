@@ -10,7 +10,8 @@ namespace {
 
 using cm::socket_address;
 
-constexpr std::uint32_t largest_backlog = 1024; // Linux's net.rdma_ucm.max_backlog
+// Linux's is 1,024 by default, past which each request of a burst would cost a time-out.
+constexpr std::uint32_t largest_backlog = hw::qp_table.entries;
 
 struct cm_call {
     reader in;

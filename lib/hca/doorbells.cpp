@@ -4,6 +4,7 @@
 #include "hca/receive_queue.h"
 #include "hca/ring.h"
 #include "hca/send_queue.h"
+#include "hw/model_chores.h"
 
 namespace uhca::hca {
 namespace {
@@ -155,11 +156,11 @@ void retry(device& dev, device::stalled_qp stalled) {
 
 void do_chores(device& dev) {
     drop_stale_views(dev);
-    if (!dev.enter()) {
+    constexpr std::uint64_t others = stale_views | hw::packets_flowing;
+    if ((dev.chores.load() & ~others) == 0 || !dev.enter()) {
         return;
     }
-    for (std::uint64_t bits = dev.chores.fetch_and(stale_views) & ~stale_views; bits != 0;
-         bits &= bits - 1) {
+    for (std::uint64_t bits = dev.chores.fetch_and(others) & ~others; bits != 0; bits &= bits - 1) {
         retry(dev, dev.stalled[std::countr_zero(bits)].atomic().exchange({}));
     }
 }

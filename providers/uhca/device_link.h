@@ -6,9 +6,11 @@
 // model needs. A card also needs the barriers below, which cost nothing when doorbells are calls.
 #pragma once
 
+#include "hw/model_chores.h"
 #include "hw/model_link.h"
 
 #include <cstddef>
+#include <sched.h>
 
 #if !defined(__x86_64__) && !defined(__aarch64__)
 #error "Device barriers are written for x86-64 and AArch64 only"
@@ -67,6 +69,11 @@ public:
     }
     [[nodiscard]] bool is_gone() const {
         return (_model.life->load(std::memory_order_relaxed) & hw::device_gone) != 0;
+    }
+    void after_empty_poll() const {
+        if ((_model.stalled->load(std::memory_order_relaxed) & hw::packets_flowing) != 0) {
+            sched_yield();
+        }
     }
     void retry() const { _model.retry(_model.context); }
 

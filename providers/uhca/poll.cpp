@@ -204,7 +204,11 @@ template <hw::chip Chip, typename Completion>
         ++done;
     }
     end_reading<Chip>(cq);
-    return done == 0 && cq.device.link.is_gone() ? -EIO : done;
+    if (done != 0) {
+        return done;
+    }
+    cq.device.link.after_empty_poll();
+    return cq.device.link.is_gone() ? -EIO : 0;
 }
 
 template <hw::chip Chip, typename Completion>
@@ -243,6 +247,7 @@ int start_poll(ibv_cq_ex* verbs, ibv_poll_cq_attr* attributes) {
         return 0;
     }
     end_reading<Chip>(cq);
+    cq.device.link.after_empty_poll();
     return cq.device.link.is_gone() ? EIO : error;
 }
 

@@ -53,7 +53,9 @@ TEST_F(cq, needs_a_completion_vector_that_exists) {
 TEST_F(cq, poll_takes_no_more_than_asked) {
     std::array<ibv_wc, 8> taken{};
     EXPECT_EQ(ibv_poll_cq(queue.get(), 8, taken.data()), 0);
+    const std::uint32_t first_psn = qp.query().sq_psn;
     produce(qp, 5);
+    ASSERT_TRUE(wait_until([&] { return ((qp.query().sq_psn - first_psn) & 0xffffff) == 5; }));
     EXPECT_EQ(ibv_poll_cq(queue.get(), 0, taken.data()), 0);
     EXPECT_EQ(ibv_poll_cq(queue.get(), 3, taken.data()), 3);
     EXPECT_EQ(ibv_poll_cq(queue.get(), 5, &taken[3]), 2);

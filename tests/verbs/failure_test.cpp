@@ -1,4 +1,5 @@
 // Requests that fail on RC and UC connections: the status, event and QP state at both ends.
+#include "support/command.h"
 #include "verbs/fixtures.h"
 
 namespace uhca::test {
@@ -275,16 +276,28 @@ TEST_P(no_answer, from_a_wrong_lid_or_qpn_exceeds_the_retries) {
     }
 }
 
-TEST_P(no_answer, from_a_peer_that_expects_another_psn_lid_or_qpn_exceeds_the_retries) {
+TEST_P(no_answer, from_a_peer_that_expects_another_psn_or_lid_exceeds_the_retries) {
     for (const mistake make : std::initializer_list<mistake>{
              [](qp_address& from) { from.psn -= 100; },
              [](qp_address& from) { from.lid = 0x7777; },
-             [](qp_address& from) { from.qpn ^= 0x800000; },
          }) {
         create({});
         connect_there_mistaken(make);
         here.qp.connect(their_address(), impatient);
         expect_retries_exceeded();
+        expect_untouched_there(IBV_QPS_RTS);
+    }
+}
+
+// An RC packet does not name its sender. On the packet path it is taken, and only its ACK strays.
+TEST_P(no_answer, from_a_peer_that_expects_another_qpn_exceeds_the_retries) {
+    create({});
+    connect_there_mistaken([](qp_address& from) { from.qpn ^= 0x800000; });
+    here.qp.connect(their_address(), impatient);
+    expect_retries_exceeded();
+    if (run_uhca({"packets"}) == "on\n") {
+        there([](side& end) { EXPECT_TRUE(end.completes()); });
+    } else {
         expect_untouched_there(IBV_QPS_RTS);
     }
 }

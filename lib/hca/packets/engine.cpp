@@ -3,6 +3,7 @@
 #include "hca/delivery.h"
 #include "hca/packets/requester.h"
 #include "hca/packets/responder.h"
+#include "hca/packets/yield_requests.h"
 #include "hca/paths.h"
 #include "hca/refusals.h"
 
@@ -43,7 +44,8 @@ struct packet_engine::active_qp {
 };
 
 packet_engine::packet_engine(device& dev, os::event_loop& loop, packet_carrier& carrier)
-    : _dev(dev), _loop(loop), _carrier(carrier) {}
+    : _dev(dev), _loop(loop), _carrier(carrier),
+      _yields(std::make_unique<yield_requests>(dev.state.memory, loop)) {}
 
 // Emptied first, since each entry may look for others as it ends.
 packet_engine::~packet_engine() {
@@ -205,6 +207,7 @@ void packet_engine::give_turns(half which) {
         if (active == nullptr || !std::exchange(active->of(which).is_ready, false)) {
             continue;
         }
+        _yields->ask(pair->owner.get());
         _sender = which == half::requester ? active : nullptr;
         const next_turn next = which == half::requester ? active->requester.take_turn()
                                                         : active->responder.take_turn();

@@ -18,6 +18,7 @@ struct device;
 struct host;
 struct qp;
 struct next_turn;
+class yield_requests;
 
 class packet_engine {
 public:
@@ -61,6 +62,7 @@ private:
     device& _dev;
     os::event_loop& _loop;
     packet_carrier& _carrier;
+    std::unique_ptr<yield_requests> _yields;
     // These come before _active, whose tickets wake their senders as they are dropped.
     std::array<std::vector<const qp*>, 2> _ready;
     std::vector<std::pair<const qp*, half>> _waiting_for_room;

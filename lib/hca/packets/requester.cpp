@@ -58,6 +58,7 @@ bool packet_requester::visit_queue(next_turn& next) {
 
 void packet_requester::take_over() {
     _done = _next = _sent = _end = _sq.psn;
+    _known.way.generation = 0; // or it might not see why the direct path has let go
     _started = 0;
     _announced = 0;
     _fetches = 0;

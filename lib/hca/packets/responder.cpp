@@ -28,7 +28,23 @@ ib::nak_code nak_for(outcome refusal) {
 
 packet_responder::~packet_responder() {
     _queued_anywhere -= _queued_bytes;
-    release_receive();
+    keep_senders_here(false);
+}
+
+// Without ACKs a sender cannot tell when it may return to the direct path. There it would overtake
+// packets that wait here, and miss the receive that a message with a lost end has left.
+void packet_responder::keep_senders_here(bool keeps) {
+    if (keeps == _keeps_senders_since.has_value()) {
+        return;
+    }
+    fabric_state& state = _here.dev.state;
+    state.subnet.demand_packets(state.subnet.packet_demands_for(_here.on.id, _here.number),
+                                keeps ? 1 : -1);
+    // Only those who looked up their routes meanwhile have noticed.
+    if (!keeps && _keeps_senders_since != state.generation.get()) {
+        state.forget_routes();
+    }
+    _keeps_senders_since = keeps ? std::optional{state.generation.get()} : std::nullopt;
 }
 
 void packet_responder::take(std::uint8_t port, const ib::packet& request,
@@ -106,7 +122,11 @@ next_turn packet_responder::take_turn() {
             break;
         }
     }
-    send_owed();
+    // An ACK that overtook a read's data would mean that the data was lost.
+    if (!_read) {
+        send_owed();
+    }
+    keep_senders_here(!_here.is_reliable() && (_taken_receive || !_queue.empty()));
     return next;
 }
 

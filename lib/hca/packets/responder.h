@@ -71,6 +71,7 @@ private:
     void conclude(const ib::packet_headers& headers, outcome result);
     void owe(ib::answer verdict, std::uint8_t code, std::uint32_t psn);
     void send_owed();
+    void keep_senders_here(bool keeps);
     [[nodiscard]] ib::packet_headers answer_headers(ib::operation kind, std::uint32_t psn);
 
     // Effects (responder_effects.cpp). The caller holds the QP's responder.
@@ -78,7 +79,6 @@ private:
     [[nodiscard]] outcome accept_piece(const ib::packet& packet, message_part part);
     [[nodiscard]] outcome give(const request& piece, const packet_spans& bytes);
     [[nodiscard]] outcome take_receive();
-    void release_receive();
     [[nodiscard]] outcome accept_fetch(const ib::packet_headers& headers, hw::opcode opcode);
     void repeat_fetch(const ib::packet_headers& headers, hw::opcode opcode);
     void send_atomic_result(atomic_result result);
@@ -91,10 +91,10 @@ private:
     patience _patience;
     std::chrono::nanoseconds _head_start{};
     std::optional<clock::time_point> _head_start_ends;
+    std::optional<std::uint64_t> _keeps_senders_since; // a generation of the fabric
 
     std::optional<open_message> _message;
     std::unique_ptr<receive_queue> _taken_receive;
-    std::uint64_t _taken_in_generation = 0;
     send_progress _progress{};
     std::optional<open_read> _read;
     std::deque<atomic_result> _atomic_results;

@@ -120,7 +120,7 @@ outcome packet_responder::give(const request& piece, const packet_spans& bytes) 
     }
     const outcome result = response<packet_spans>{_here.dev, way, piece, bytes}.give(_progress);
     if (_taken_receive && _taken_receive->consumed == _taken_receive->known_posted) {
-        release_receive();
+        _taken_receive.reset();
     }
     return result;
 }
@@ -136,24 +136,7 @@ outcome packet_responder::take_receive() {
     }
     // NOLINTNEXTLINE(modernize-make-unique): a queue cannot be moved
     _taken_receive.reset(new receive_queue(receive.take_out()));
-    // If UC loses the rest, the next message uses this receive, which the direct path cannot see.
-    if (!_here.is_reliable()) {
-        _taken_in_generation = _here.dev.state.generation.get();
-        wiring& subnet = _here.dev.state.subnet;
-        subnet.demand_packets(subnet.packet_demands_for(_here.on.id, _here.number), 1);
-    }
     return outcome::done;
-}
-
-void packet_responder::release_receive() {
-    _taken_receive.reset();
-    if (const std::uint64_t generation = std::exchange(_taken_in_generation, 0); generation != 0) {
-        fabric_state& state = _here.dev.state;
-        state.subnet.demand_packets(state.subnet.packet_demands_for(_here.on.id, _here.number), -1);
-        if (state.generation.get() != generation) {
-            state.forget_routes();
-        }
-    }
 }
 
 bool packet_responder::flush_taken_receive() {
@@ -165,7 +148,7 @@ bool packet_responder::flush_taken_receive() {
             return false;
         }
     }
-    release_receive();
+    _taken_receive.reset();
     return true;
 }
 

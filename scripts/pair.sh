@@ -4,6 +4,7 @@
 # The tool takes its TCP port as -p, and the client takes the server's name as its last argument.
 # fi_pingpong, fio, qperf and rstream, which differ, are known too.
 # PAIR_CPUS=SERVER,CLIENT pins the two ends, PAIR_SECONDS bounds each, and PAIR_ADDRESS replaces
+# With PAIR_SERVER_FABRIC, the command PAIR_UHCA runs the server on that fabric.
 # 127.0.0.1. For a server that listens through rdma_cm, PAIR_UHCA names the uhca command.
 
 # shellcheck source=scripts/common.sh
@@ -31,6 +32,9 @@ rstream) serve=("$@" -p "$port") ask=("$@" -p "$port" -s "$address") ;;
 qperf) serve=(qperf -lp "$port") ask=(qperf -lp "$port" "$address" "${@:2}" quit) ;;
 *) serve=("$@" -p "$port") ask=("$@" -p "$port" "$address") ;;
 esac
+if [[ -v PAIR_SERVER_FABRIC ]]; then
+    serve=(env "UHCA_FABRIC=$PAIR_SERVER_FABRIC" "$PAIR_UHCA" run --node server -- "${serve[@]}")
+fi
 if [[ -v PAIR_CPUS ]]; then
     serve=(taskset -c "${PAIR_CPUS%,*}" "${serve[@]}")
     ask=(taskset -c "${PAIR_CPUS#*,}" "${ask[@]}")

@@ -130,9 +130,22 @@ class Perftest(OnUhca):
             Unit.RATE: ["--output=message_rate", "-N"],
             Unit.LATENCY: ["--output=latency"],
         }[self.unit]
-        output = bed.pair_on_uhca(self.model, self.program(), "-F", *wanted, *self.counts(bed),
-                                  *self.options.split())
+        output = self.pair(bed, self.program(), "-F", *wanted, *self.counts(bed),
+                           *self.options.split())
         return float(output.split()[-1])
+
+    def pair(self, bed: Testbed, *words: str) -> str:
+        return bed.pair_on_uhca(self.model, *words)
+
+
+class CabledPerftest(Perftest):
+    """Between two fabrics, whose daemons share the CPUs with the two ends."""
+
+    def __str__(self) -> str:
+        return f"{super().__str__()} across a cable"
+
+    def pair(self, bed: Testbed, *words: str) -> str:
+        return bed.run(str(ROOT / "scripts/cabled_pair.sh"), bed.uhca, *words)
 
 
 class Harness(OnUhca):

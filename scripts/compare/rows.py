@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 from statistics import median
 
-from contenders import KIB, MIB, Contender, Floors, Harness, Libfabric, Perftest, Qperf, Ucx, Unit
+from contenders import (KIB, MIB, CabledPerftest, Contender, Floors, Harness, Libfabric, Perftest,
+                        Qperf, Ucx, Unit)
 from middleware import Fio, LibfabricOver, Middleware, OpenMpi, QperfOver, Rstream, UcxOver
 
 # What one round measured. A run that failed has no entry.
@@ -83,6 +84,9 @@ def all_rows() -> list[Row]:
             add("touch-bw", Harness("send_bw", size, Unit.BANDWIDTH, "--touch"), 2,
                 Floors("ucx-touch", size, Unit.BANDWIDTH))
             add("tcp-bw", send, None, Qperf("tcp_bw", size, Unit.BANDWIDTH))
+
+    add("cable-bw", CabledPerftest("send_bw", 64 * KIB, Unit.BANDWIDTH), 0.5,
+        Floors("tls", 64 * KIB, Unit.BANDWIDTH), Floors("tls", MIB, Unit.BANDWIDTH))
 
     for size in (MIB, 64 * KIB, 4 * KIB, 8):
         latency = Perftest("send_lat", size, Unit.LATENCY)

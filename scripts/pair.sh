@@ -4,8 +4,8 @@
 # The tool takes its TCP port as -p, and the client takes the server's name as its last argument.
 # fi_pingpong, fio, qperf and rstream, which differ, are known too.
 # PAIR_CPUS=SERVER,CLIENT pins the two ends, PAIR_SECONDS bounds each, and PAIR_ADDRESS replaces
-# With PAIR_SERVER_FABRIC, the command PAIR_UHCA runs the server on that fabric.
 # 127.0.0.1. For a server that listens through rdma_cm, PAIR_UHCA names the uhca command.
+# With PAIR_SERVER_FABRIC, that command runs the server on that fabric.
 
 # shellcheck source=scripts/common.sh
 source "$(dirname -- "$0")/common.sh"

@@ -1,11 +1,8 @@
 #include "hca/waiting.h"
 
 #include "hca/receive_queue.h"
-<<<<<<< Updated upstream
 #include "hca/refusals.h"
-=======
 #include "hw/model_chores.h"
->>>>>>> Stashed changes
 
 namespace uhca::hca {
 namespace {

@@ -1,5 +1,7 @@
 #include "hca/ring.h"
 
+#include "memory/copy_costs.h"
+
 namespace uhca::hca {
 namespace {
 
@@ -115,6 +117,10 @@ bool wait_for_room(payload_ring& ring, std::uint32_t new_tail) {
     const memory::span payload = memory::span::of(place + sizeof(header), to.length);
     if (dev.reach.copy(std::span{&payload, 1}, from) != memory::copy_result::done) {
         return std::nullopt;
+    }
+    // Below this, the second copy costs too little to count.
+    if (constexpr std::uint32_t costly_from = 512; to.length >= costly_from) {
+        memory::charge(dev.state.memory.process(queue.owner.get()), to.address, to.length);
     }
     return new_tail;
 }

@@ -1,5 +1,7 @@
 #include "memory/reach.h"
 
+#include "memory/copy_costs.h"
+
 #include <sys/stat.h>
 #include <sys/uio.h>
 
@@ -16,20 +18,6 @@ constexpr std::size_t bounce_bytes = 16384;
 std::size_t final_bytes(std::uint64_t address, std::size_t bytes) {
     const std::uint64_t end = address + bytes;
     return std::min({std::bit_floor(bytes), end & -end, sizeof(std::uint64_t)});
-}
-
-// The sum may lose a step to another peer, which does no harm.
-void charge(process_slot& owner, std::uint64_t address, std::size_t bytes) {
-    constexpr std::uint64_t for_each_call = 1000;
-    constexpr std::uint64_t bytes_each_nanosecond = 16;
-    constexpr std::uint64_t between_reports = 500'000;
-    const std::uint64_t before = owner.kernel_nanoseconds.get();
-    const std::uint64_t after = before + for_each_call + (bytes / bytes_each_nanosecond);
-    owner.kernel_nanoseconds.set(after);
-    if (after / between_reports != before / between_reports && owner.ways.get().has(way::adopt)) {
-        owner.costly_address.set(address);
-        owner.chores.fetch_or(std::uint64_t{1} << process_slot::stale_views);
-    }
 }
 
 // Raw calls throughout: sanitizers must not check another process's addresses, and a thread must
@@ -177,7 +165,7 @@ copy_result reach::through_kernel(direction towards, const piece& remote,
     const bool gone = !copied && has_ended(remote.owner);
     errno = saved_errno;
     if (copied) {
-        charge(owner, remote.address, local.size());
+        charge(owner, remote.address, local.size(), nanoseconds_each_kernel_copy);
         return copy_result::done;
     }
     if (gone) {

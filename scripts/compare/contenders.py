@@ -224,8 +224,8 @@ class Qperf(Contender):
         return self.figure_in(bed.pair(*self.command(self.test, self.size)), self.unit)
 
     @staticmethod
-    def command(test: str, size: int) -> list[str]:
-        return ["qperf", "-t", "1", "-m", str(size), "-uu", test]
+    def command(test: str, size: int, *options: str) -> list[str]:
+        return ["qperf", "-t", "1", "-m", str(size), "-uu", *options, test]
 
     @staticmethod
     def figure_in(output: str, unit: Unit) -> float:

@@ -94,8 +94,8 @@ class QperfOver(Middleware):
         return f"qperf {self.test}_{'lat' if self.unit is Unit.LATENCY else 'bw'}"
 
     def figure(self, bed: Testbed) -> float:
-        words = Qperf.command(self.program().split()[1], self.size)
-        return Qperf.figure_in(self.pair(bed, *words, *self.options.split()), self.unit)
+        words = Qperf.command(self.program().split()[1], self.size, *self.options.split())
+        return Qperf.figure_in(self.pair(bed, *words), self.unit)
 
 
 class Fio(Middleware):

@@ -45,10 +45,12 @@ private:
     struct entry {
         os::unique_fd pipe;
         os::event_loop::wait until_closed;
+        std::shared_ptr<void> residence; // in its opener's network namespace, for rdma_cm
         std::unique_ptr<served_file> file;
     };
 
-    [[nodiscard]] os::unique_fd open(requests::open_file wanted, const std::string& host);
+    [[nodiscard]] os::unique_fd open(requests::open_file wanted, const std::string& host,
+                                     std::vector<os::unique_fd>& sockets);
     [[nodiscard]] bool close_if_unused(file_id id);
 
     kernel& _core;

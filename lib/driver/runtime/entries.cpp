@@ -1,5 +1,6 @@
 #include "driver/runtime/entries.h"
 
+#include "cm/network_sockets.h"
 #include "driver/runtime/device_table.h"
 #include "driver/runtime/remote_file.h"
 #include "driver/runtime/verbs_file.h"
@@ -96,7 +97,14 @@ opened_file open_verbs(const char* fabric, const char* host) {
 opened_file open_remote(const char* fabric, const char* host, const names::device_node& node) {
     file_line& line = process().line;
     line.name_fabric(fabric);
-    os::unique_fd fd = line.ask(requests::open_file{{}, node.kind, node.port}, bytes_of(host)).file;
+    // The process may be in another network namespace than `uhca run` was.
+    const cm::network_sockets sockets = node.kind == names::device_kind::rdma_cm
+                                            ? cm::network_sockets::here()
+                                            : cm::network_sockets{};
+    const std::array sent{sockets.for_queries.get(), sockets.for_changes.get()};
+    os::unique_fd fd = line.ask(requests::open_file{{}, node.kind, node.port}, bytes_of(host),
+                                std::span{sent}.first(sockets ? sent.size() : 0))
+                           .file;
     std::shared_ptr<device_file> file = make_remote_file(node.kind, line, fd.get());
     return {std::move(fd), std::move(file)};
 }

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "hca/incidents.h"
-#include "hca/qp_errors.h"
 
 namespace uhca::hca {
 
@@ -17,9 +16,6 @@ namespace uhca::hca {
             plan.status);
     const port& from = on.port_at(hw::qp_path::port.of(pair.context.primary.port_pkey.load()));
     dev.state.subnet.at(from.link).count(ib::port_counter::transmit_discards, 1);
-    if (plan.status == hw::syndrome::flushed) {
-        set_state(pair, hw::qp_state::error);
-    }
     return true;
 }
 

@@ -32,6 +32,7 @@ public:
     subnet::event_log log;
     hca::fabric_memory fabric;
     hca::device engine;
+    std::shared_ptr<void> life = engine.state.daemon_life.show();
     subnet::network network;
     subnet::wire wire{network, engine};
     subnet::mad_layer mads{loop, network};

@@ -33,7 +33,7 @@ hca::planned_failure plan_of(const fault_settings& settings) {
     return {static_cast<std::uint32_t>(settings.nth), found->code};
 }
 
-class request_failure final : public fault, driver::qp_watcher {
+class request_failure final : public fault, public driver::qp_watcher {
 public:
     request_failure(kernel& core, host_driver& host, const fault_order& order)
         : qp_watcher(core.qp_watchers), _core(core), _host(host), _id(order.id),

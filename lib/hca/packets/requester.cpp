@@ -1,5 +1,6 @@
 #include "hca/packets/requester.h"
 
+#include "hca/qp_errors.h"
 #include "hca/waiting.h"
 
 namespace uhca::hca {
@@ -105,6 +106,9 @@ void packet_requester::give_back(outcome result) {
     _works.clear();
     _sq.progress = {};
     _sq.runner.set(queue_runner::direct);
+    if (result == failure(hw::syndrome::flushed)) { // only an injected fault asks for that
+        set_state(_here.pair, hw::qp_state::error);
+    }
     if (result != outcome::done) {
         waiting_head{_here.dev, _here.on, _here.pair, _known.way}.take_note({result, 0});
     }

@@ -1,7 +1,7 @@
 // uhca addr
 
 #include "cm/hardware_address.h"
-#include "environment.h"
+#include "commands.h"
 #include "fabric/address_requests.h"
 #include "fabric/folder_life.h"
 #include "os/names.h"
@@ -134,8 +134,8 @@ void print_addresses(const options& chosen) {
                         print_ports(chosen, fabric::list_ports(daemon, chosen.node));
                         return;
                     }
-                    const ib::gid gid =
-                        look_up(daemon, chosen.node.value_or(inherited_host()), *chosen.address);
+                    const std::string host = fabric::identify(daemon, named_host(chosen.node));
+                    const ib::gid gid = look_up(daemon, host, *chosen.address);
                     print_owner(chosen, gid, fabric::list_ports(daemon, std::nullopt));
                 });
 }

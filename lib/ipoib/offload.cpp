@@ -1,5 +1,6 @@
 #include "ipoib/offload.h"
 
+#include <cstring>
 #include <netinet/in.h>
 
 namespace uhca::ipoib {
@@ -23,6 +24,11 @@ constexpr field<checksum_offset, 2> checksum{};
 
 constexpr std::size_t most_pieces = 128;
 
+// GCC 12's std::ranges::copy goes byte by byte from const bytes.
+void copy_bytes(const_bytes from, bytes to) {
+    std::memcpy(to.data(), from.data(), from.size());
+}
+
 // Of IP and TCP together; 0 if they do not fit.
 std::size_t headers_size(const_bytes packet, std::size_t tcp_start) {
     if (tcp_start + tcp::size > packet.size()) {
@@ -33,7 +39,7 @@ std::size_t headers_size(const_bytes packet, std::size_t tcp_start) {
 }
 
 void copy_whole(const offload_header& offload, const_bytes packet, bytes out) {
-    std::ranges::copy(packet, out.begin());
+    copy_bytes(packet, out);
     const std::size_t place = std::size_t{offload.checksum_start} + offload.checksum_offset;
     if ((offload.flags & offload_header::needs_checksum) != 0 && place + 2 <= out.size()) {
         const std::uint16_t checksum = checksum_of(out.subspan(offload.checksum_start));
@@ -60,7 +66,7 @@ std::size_t headers_size_if_joinable(const_bytes packet, const ip_header& header
 // The headers, without the fields in which the segments of one piece differ.
 auto common_part(const_bytes headers, const ip_header& header) {
     std::array<std::uint8_t, ipv6::size + tcp::largest_size> copy{};
-    std::ranges::copy(headers, copy.begin());
+    copy_bytes(headers, copy);
     if (header.is_v4()) {
         ipv4::length.set(copy, 0);
         ipv4::id.set(copy, 0);
@@ -94,14 +100,15 @@ void cut_up(const offload_header& offload, const_bytes packet,
     const const_bytes whole = packet.subspan(start);
     const std::uint32_t sum_without_length =
         tcp::checksum.of(whole) + static_cast<std::uint16_t>(~whole.size());
-    for (std::size_t done = 0, count = 0; done < data.size(); done += offload.segment_size, ++count) {
+    for (std::size_t done = 0, count = 0; done < data.size();
+         done += offload.segment_size, ++count) {
         const std::size_t size = std::min<std::size_t>(offload.segment_size, data.size() - done);
         const bytes out = room_for(headers + size);
         if (out.empty()) {
             return;
         }
-        std::ranges::copy(packet.first(headers), out.begin());
-        std::ranges::copy(data.subspan(done, size), out.begin() + std::ssize(packet.first(headers)));
+        copy_bytes(packet.first(headers), out);
+        copy_bytes(data.subspan(done, size), out.subspan(headers));
         if (offload.kind == offload_header::stream::tcp_v4) {
             ipv4::id.set(out, static_cast<std::uint16_t>(ipv4::id.of(packet) + count));
         }
@@ -117,8 +124,9 @@ void cut_up(const offload_header& offload, const_bytes packet,
             tcp::finish.set(segment, false);
         }
         tcp::checksum.set(segment, 0);
-        tcp::checksum.set(segment, checksum_of(segment, sum_without_length +
-                                                            static_cast<std::uint32_t>(segment.size())));
+        tcp::checksum.set(
+            segment,
+            checksum_of(segment, sum_without_length + static_cast<std::uint32_t>(segment.size())));
     }
 }
 
@@ -154,7 +162,8 @@ bool coalescer::continues(const_bytes packet) const {
     return size <= _offload.segment_size && _joined.packet_size + size <= UINT16_MAX &&
            _pieces.size() < most_pieces &&
            tcp::sequence.of(packet.subspan(_joined.size)) == next_sequence &&
-           common_part(packet.first(headers), _joined) == common_part(_first.first(headers), _joined);
+           common_part(packet.first(headers), _joined) ==
+               common_part(_first.first(headers), _joined);
 }
 
 void coalescer::flush() {

@@ -227,10 +227,10 @@ TEST_P(diags, ibping_and_ibsysstat_are_answered_and_counted) {
     start();
     const command pings{fabric().on("compute2", {"/usr/sbin/ibping", "-S"})};
     const command statistics{fabric().on("compute2", {"/usr/sbin/ibsysstat", "-S"})};
-    ASSERT_TRUE(comes_to_show({"ibsysstat", "21", "ping"}, {"sysstat ping succeeded"}));
+    // Its "ping" proves nothing: it takes any answer for a success, also "unsupported".
     const std::string machine = run({"uname", "-n"}).out;
     EXPECT_TRUE(
-        shows(tool({"ibsysstat", "21", "host"}), {machine.substr(0, machine.find('\n')) + "."}));
+        comes_to_show({"ibsysstat", "21", "host"}, {machine.substr(0, machine.find('\n')) + "."}));
     ASSERT_TRUE(comes_to_show({"ibping", "-f", "-c", "1", "21"}, {"1 received"}));
 
     // The query itself does not reach the port in question. A MAD is 72 words on the wire.

@@ -179,6 +179,25 @@ TEST_F(ipoib, creates_the_broadcast_group_that_a_new_manager_lacks) {
     EXPECT_TRUE(one.reaches(two.v4()));
 }
 
+TEST(ipoib_cable, joins_hosts_of_two_fabrics) {
+    const scratch_folder folder;
+    const std::string key = folder.path() / "key";
+    run_uhca({"cable", "key", key});
+    const own_fabric here;
+    const own_fabric there;
+    // They are up already, so that one has to follow a new manager to a new LID.
+    const station one{here, 1};
+    const station two{there, 2};
+    ASSERT_TRUE(one.comes_up() && two.comes_up());
+    const std::string address =
+        run(here.uhca({"cable", "listen", "127.0.0.1:0", "--key", key})).out;
+    ASSERT_TRUE(succeeded(run(
+        there.uhca({"cable", "connect", address.substr(0, address.find('\n')), "--key", key}))));
+    ASSERT_TRUE(one.reaches(two.v4()));
+    EXPECT_TRUE(two.reaches(one.v6()));
+    expect_transfers(one, two, two.v4());
+}
+
 TEST(ipoib_partitions, give_the_mtu_or_a_refusal) {
     const own_fabric fabric{{"--sm", "none"}};
     const station one{fabric, 1, {"--pkey", "1"}};

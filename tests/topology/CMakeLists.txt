@@ -1,6 +1,6 @@
 find_package(rapidcheck REQUIRED)
 
-add_executable(topology_test file_test.cpp)
+add_executable(topology_test event_log_test.cpp file_test.cpp)
 target_link_libraries(topology_test PRIVATE uhca_test_support uhca_subnet rapidcheck)
 target_compile_definitions(topology_test
                            PRIVATE UHCA_EXAMPLES="${PROJECT_SOURCE_DIR}/examples/topologies")

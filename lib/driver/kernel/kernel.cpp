@@ -2,6 +2,7 @@
 #include "driver/kernel/cm_hosts.h"
 
 #include "cm/addresses.h"
+#include "driver/kernel/host_name.h"
 #include "driver/kernel/incident_reporter.h"
 #include "driver/kernel/sysfs.h"
 #include "driver/kernel/traffic.h"
@@ -33,16 +34,12 @@ std::uint32_t salt_of(const hca::host& hardware) {
     return spread * static_cast<std::uint32_t>(hardware.id);
 }
 
-// The name becomes a folder, and the node description.
 void check_host_name(const std::string& name) {
-    constexpr std::size_t longest = 63;
-    const auto is_unfit = [](unsigned char c) { return c == '/' || c < ' ' || c == 0x7f; };
-    if (name.empty() || name.size() > longest || name.front() == '.' ||
-        std::ranges::any_of(name, is_unfit)) {
+    if (!is_host_name(name)) {
         os::fail(EINVAL,
                  fmt::format("a host's name has 1 to {} bytes, no '/' or control character, and "
                              "no leading '.'; choose another for --node",
-                             longest));
+                             longest_host_name));
     }
 }
 

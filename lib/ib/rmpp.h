@@ -11,15 +11,15 @@ enum class rmpp_status : std::uint8_t {
     normal = 0,
     out_of_resources = 1, // the only one for a stop
     too_slow = 118,
-    bad_length,
-    bad_segment_number,
-    bad_type,
-    window_too_small,
-    segment_too_high,
-    bad_status,
-    unsupported_version,
-    too_many_retries,
-    unspecified,
+    bad_length = 119,
+    bad_segment_number = 120,
+    bad_type = 121,
+    window_too_small = 122,
+    segment_too_high = 123,
+    bad_status = 124,
+    unsupported_version = 125,
+    too_many_retries = 126,
+    unspecified = 127,
 };
 
 namespace rmpp_header {

@@ -50,7 +50,9 @@ std::uint32_t mad_layer::state::add_agent(agent_record added) {
         os::fail(EINVAL);
     }
     const auto record = std::make_shared<agent_record>(std::move(added));
-    while (++_last_agent == 0 || !_agents.try_emplace(_last_agent, record).second) {
+    for (bool is_placed = false; !is_placed;) {
+        ++_last_agent;
+        is_placed = _last_agent != 0 && _agents.try_emplace(_last_agent, record).second;
     }
     if (record->registration.methods.any()) {
         _servers.emplace(&record->where, record);

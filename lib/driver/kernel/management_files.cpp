@@ -62,10 +62,12 @@ subnet::mad_registration registration_in(const ib_user_mad_reg_req2& wanted) {
     require(wanted.qpn <= ib::general_services_qpn &&
                 wanted.rmpp_version <= ib::rmpp_header::supported_version,
             EINVAL);
-    subnet::mad_registration registration{.rmpp = runs_rmpp ? subnet::rmpp_role::agent
-                                                  : wanted.rmpp_version != 0
-                                                      ? subnet::rmpp_role::layer
-                                                      : subnet::rmpp_role::none};
+    subnet::mad_registration registration;
+    if (runs_rmpp) {
+        registration.rmpp = subnet::rmpp_role::agent;
+    } else if (wanted.rmpp_version != 0) {
+        registration.rmpp = subnet::rmpp_role::layer;
+    }
     if (kind == ib::mad_class{}) {
         require(!runs_rmpp, EINVAL);
         return registration;
@@ -95,7 +97,7 @@ public:
         if (wanted == operation::attach) {
             return attach(files);
         }
-        require(_outbox.has_value(), EINVAL);
+        require(_outbox != nullptr, EINVAL);
         send_all_written();
         reply result = reply::of();
         switch (wanted) {
@@ -125,12 +127,12 @@ private:
         os::unique_fd pipe = os::duplicate(_pipe);
         _channel = std::move(files.front());
         _on_written = _core.loop.watch(_channel.get(), [this] { take_turn(); });
-        _outbox.emplace(_core.loop, _channel.get(), _pipe);
+        _outbox = std::make_unique<umad_outbox>(_core.loop, _channel.get(), _pipe);
         return reply::of({}, std::move(pipe));
     }
 
-    std::optional<subnet::mad_agent>& agent_slot(std::uint32_t id) {
-        require(id < _agents.size() && _agents[id].has_value(), EINVAL);
+    std::unique_ptr<subnet::mad_agent>& agent_slot(std::uint32_t id) {
+        require(id < _agents.size() && _agents[id] != nullptr, EINVAL);
         return _agents[id];
     }
 
@@ -139,10 +141,10 @@ private:
         auto* const slot = std::ranges::find_if(_agents, [](const auto& taken) { return !taken; });
         require(slot != _agents.end(), ENOMEM);
         const auto id = static_cast<std::uint32_t>(slot - _agents.begin());
-        slot->emplace(_core.mads, _port, registration,
-                      [this, id](const subnet::received_mad& request) {
-                          _outbox->add(header_for(id, request.from), request.whole, false);
-                      });
+        *slot = std::make_unique<subnet::mad_agent>(
+            _core.mads, _port, registration, [this, id](const subnet::received_mad& request) {
+                _outbox->add(header_for(id, request.from), request.whole, false);
+            });
         if (!std::exchange(_has_had_agents, true) && form == operation::register_two) {
             _has_pkey_index = true;
         }
@@ -224,8 +226,8 @@ private:
     bool _has_had_agents = false;
     os::unique_fd _channel;
     os::event_loop::wait _on_written;
-    std::optional<umad_outbox> _outbox;
-    std::array<std::optional<subnet::mad_agent>, umad::max_agents> _agents;
+    std::unique_ptr<umad_outbox> _outbox;
+    std::array<std::unique_ptr<subnet::mad_agent>, umad::max_agents> _agents;
 };
 
 class issm_server final : public served_file {

@@ -79,7 +79,7 @@ void umad_outbox::send_backlog(std::chrono::microseconds patience) {
 // The pipe has room for many more tokens than the channel has for messages.
 void umad_outbox::announce() {
     if (!_is_held && !_tokens.empty()) {
-        static_cast<void>(!write(_pipe, _tokens.data(), _tokens.size()));
+        std::ignore = write(_pipe, _tokens.data(), _tokens.size());
         _tokens.clear();
     }
 }

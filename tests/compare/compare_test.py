@@ -18,8 +18,8 @@ ROWS = {row.name: row for row in all_rows()}
 BUILD = Path(os.environ["UHCA_BIN"]).parents[1]
 
 
-def compare(*words: str) -> subprocess.CompletedProcess[str]:
-    command = [sys.executable, "-B", str(SCRIPTS / "main.py"), "--build", str(BUILD), *words]
+def compare(*words: str, script: str = "main.py") -> subprocess.CompletedProcess[str]:
+    command = [sys.executable, "-B", str(SCRIPTS / script), "--build", str(BUILD), *words]
     return subprocess.run(command, capture_output=True, encoding="utf-8", timeout=500, check=False)
 
 
@@ -83,6 +83,14 @@ class Running(unittest.TestCase):
             done = compare(*words)
             self.assertEqual(done.returncode, 1)
             self.assertRegex(done.stderr, rf"\Acompare.sh: .*{cause}.*\n\Z")
+
+
+class BringUp(unittest.TestCase):
+    def test_opensm_brings_up_a_small_tree_on_each_contender(self) -> None:
+        done = compare("--rounds", "1", "--hosts", "16", "--load", "54", script="bring_up.py")
+        self.assertEqual(done.returncode, 0, done.stderr)
+        for name in ("ibsim", "uhca", "The floor", "`--sm none`", "`--sm builtin`"):
+            self.assertRegex(done.stdout, rf"\| {name} +\| \d")
 
 
 if __name__ == "__main__":

@@ -385,10 +385,9 @@ int error_when_interrupted(const std::function<long()>& blocking) {
 
 TEST_F(umad, a_blocked_read_can_be_interrupted_and_cancelled) {
     const os::unique_fd file = os::open_file(first_umad, O_RDWR);
-    const auto read_one = [&file] {
-        std::array<std::byte, 320> buffer{};
-        return read(file.get(), buffer.data(), buffer.size());
-    };
+    // Not on the reader's stack, where a cancellation would leave AddressSanitizer's marks behind.
+    std::array<std::byte, 320> buffer{};
+    const auto read_one = [&] { return read(file.get(), buffer.data(), buffer.size()); };
     EXPECT_EQ(error_when_interrupted(read_one), EINTR);
 
     std::atomic<bool> has_returned = false;

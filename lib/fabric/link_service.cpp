@@ -13,9 +13,6 @@ public:
 
     service_reply answer(word_reader request, std::vector<os::unique_fd>& /*files*/) override {
         subnet::port& end = _network.port_named(request.text());
-        if (end.remote) {
-            os::fail(EINVAL, end.name() + " has a cable to another fabric; see 'uhca cable'");
-        }
         _network.set_plugged(end, request.value<bool>());
         _network.deliver_queued();
         return {};

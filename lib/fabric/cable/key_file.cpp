@@ -37,6 +37,10 @@ key read_key(const fs::path& file) {
         }
         os::fail(error.code().value(), "cannot read the key " + file.native());
     }
+    if (constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
+        digits.starts_with(byte_order_mark)) {
+        digits.erase(0, byte_order_mark.size());
+    }
     std::erase_if(digits, [](unsigned char each) { return std::isspace(each) != 0; });
     key found{};
     std::size_t length = 0;

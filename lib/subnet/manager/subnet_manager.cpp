@@ -113,6 +113,10 @@ ib::mad_status subnet_manager::take_signal(manager_signal signal) {
 ib::smp_data subnet_manager::sm_info(manager_state claimed) const {
     ib::smp_data info{};
     ib::sm_info::guid.set(info, _seat.guid);
+    // OpenSM ignores a manager with another key than its own. It then makes itself master at once,
+    // and this one gives way all the same.
+    constexpr std::uint64_t opensms_default_key = 1;
+    ib::sm_info::key.set(info, opensms_default_key);
     ib::sm_info::activity.set(info, _smps.activity());
     ib::sm_info::state.set(info, static_cast<std::uint8_t>(claimed));
     return info;

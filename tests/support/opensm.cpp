@@ -1,6 +1,5 @@
 #include "support/opensm.h"
 
-#include "os/sheet.h"
 #include "support/settings.h"
 
 namespace uhca::test {
@@ -11,20 +10,20 @@ constexpr const char* quick_settings = "sminfo_polling_timeout 150\n"
                                        "force_log_flush TRUE\n"
                                        "log_file stdout\n";
 
-// OpenSM finds it there for as long as the test has it open.
-std::string path_for_child(const os::unique_fd& file) {
-    return "/proc/" + std::to_string(getpid()) + "/fd/" + std::to_string(file.get());
+std::string saved(const std::filesystem::path& file, const std::string& text) {
+    std::ofstream{file} << text;
+    return file;
 }
 
-arguments command_line(const opensm_options& options, const os::unique_fd& settings,
-                       const os::unique_fd& partitions) {
+arguments command_line(const opensm_options& options, const std::filesystem::path& folder) {
     arguments words = options.launcher + arguments{uhca_binary(), "run"};
     if (!options.host.empty()) {
         words = words + arguments{"--node", options.host};
     }
-    words = words + arguments{"--", "/usr/sbin/opensm", "--config", path_for_child(settings)};
+    words = words + arguments{"--", "/usr/sbin/opensm", "--config",
+                              saved(folder / "settings", quick_settings)};
     if (!options.partitions.empty()) {
-        words = words + arguments{"--Pconfig", path_for_child(partitions)};
+        words = words + arguments{"--Pconfig", saved(folder / "partitions", options.partitions)};
     }
     return words + options.words;
 }
@@ -39,9 +38,7 @@ std::size_t count_of(const std::string& words, const std::string& text) {
 
 } // namespace
 
-opensm::opensm(const opensm_options& options)
-    : _settings(os::make_sheet(quick_settings)), _partitions(os::make_sheet(options.partitions)),
-      _running(command_line(options, _settings, _partitions)) {}
+opensm::opensm(const opensm_options& options) : _running(command_line(options, _files.path())) {}
 
 verdict opensm::logs(const std::string& words, std::size_t times) {
     const auto has_them = [&] { return count_of(words, _running.out()) >= times; };

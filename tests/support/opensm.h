@@ -1,6 +1,7 @@
 // Debian's OpenSM, on this test's fabric.
 #pragma once
 
+#include "support/scratch_folder.h"
 #include "support/text.h"
 
 namespace uhca::test {
@@ -28,8 +29,7 @@ public:
     }
 
 private:
-    os::unique_fd _settings;
-    os::unique_fd _partitions;
+    scratch_folder _files;
     command _running;
 };
 

@@ -10,9 +10,10 @@ namespace uhca::test {
 class own_fabric {
 public:
     // `options` are those of `uhca run`. The fabric ends with this object, or with the test's
-    // process.
-    explicit own_fabric(const arguments& options = {})
-        : _keeper(uhca(arguments{"run"} + options +
+    // process. `outermost` goes before every command, as the way into a network namespace would.
+    explicit own_fabric(const arguments& options = {}, arguments outermost = {})
+        : _outermost(std::move(outermost)),
+          _keeper(uhca(arguments{"run"} + options +
                        arguments{"--", "setpriv", "--pdeathsig=KILL", "sh", "-c",
                                  "echo up; exec sleep infinity"})) {
         if (!wait_until([&] { return !_keeper.out().empty() || !_keeper.process().running(); }) ||
@@ -32,7 +33,8 @@ public:
 
     // What goes before a command to make this its fabric.
     [[nodiscard]] arguments launcher() const {
-        return {"env", "--unset=UHCA_NODE", "UHCA_FABRIC=" + (_folder.path() / "fabric").string()};
+        return _outermost + arguments{"env", "--unset=UHCA_NODE",
+                                      "UHCA_FABRIC=" + (_folder.path() / "fabric").string()};
     }
     [[nodiscard]] arguments uhca(const arguments& words) const {
         return launcher() + arguments{uhca_binary()} + words;
@@ -52,6 +54,7 @@ public:
     }
 
 private:
+    arguments _outermost;
     scratch_folder _folder;
     command _keeper;
 };

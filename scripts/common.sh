@@ -9,7 +9,8 @@ root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd -P)
 # Debian 12's packages, by purpose.
 declare -A packages=(
     [build]='g++ cmake ninja-build libibverbs-dev libasio-dev libcli11-dev libfmt-dev
-             libisal-dev libnl-route-3-dev libpcap-dev librdmacm-dev nlohmann-json3-dev pkgconf'
+             libisal-dev libnl-route-3-dev libpcap-dev librdmacm-dev libssl-dev nlohmann-json3-dev
+             pkgconf'
     [pool]='libdpdk-dev pkgconf'
     [demo]='perftest'
     [floors]='libibumad-dev libucx-dev pkgconf'

@@ -135,7 +135,7 @@ void network::set_link(port& end, std::optional<ib::link_rate> rate) {
     for (port* each : ends) {
         show_link(*each, rate);
     }
-    log_link(end.peer != nullptr && end.owner.is_switch() ? *end.peer : end);
+    log_link(end.peer != nullptr && !end.peer->owner.is_switch() ? *end.peer : end);
     for (port* each : ends) {
         if (!rate) {
             count(*each, ib::port_counter::link_downed);

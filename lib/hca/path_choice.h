@@ -13,6 +13,10 @@ enum class path : std::uint8_t { direct, packets, packets_by_cable };
 
 // The route has its origin and its headers.
 [[nodiscard]] inline path choose_path(wiring& subnet, const route& way) {
+    if (way.headers.destination_qpn == ib::general_services_qpn &&
+        way.headers.service == hw::transport::ud) {
+        return path::packets; // QP1 is in the daemon
+    }
     return subnet.packet_hooks.get() == 0 ? path::direct : examine_path(subnet, way);
 }
 

@@ -1,5 +1,6 @@
 #include "hca/waiting.h"
 
+#include "hca/paths.h"
 #include "hca/receive_queue.h"
 #include "hca/refusals.h"
 #include "hw/model_chores.h"
@@ -43,13 +44,17 @@ void waiting_head::take_up() {
         return;
     }
     _progress.wait = send_wait::none;
-    if (_progress.retries > qp_context::retries.of(_qp.context.requester.load())) {
+    if (_progress.retries <= qp_context::retries.of(_qp.context.requester.load())) {
+        _wants_attempt = true;
+    } else if (is_armed(_qp.context)) {
+        _qp.has_lost_its_path.set(true);
+        _dev.notify(_host, _qp);
+        wait_for_others();
+    } else {
         say_why(_dev, fate::failed, only(_host, _qp),
                 "{} got no answer in time, and retry_cnt allows no attempt after number {}",
                 _sq.head.opcode, _progress.retries);
         finish({failure(syndrome::retries_exhausted), 0});
-    } else {
-        _wants_attempt = true;
     }
 }
 

@@ -73,11 +73,16 @@ bool passes_general_checks(port& end, management_datagram& datagram) {
 class network::journey {
 public:
     journey(network& subnet, queued& item)
-        : _subnet(subnet), _start(*item.start), _at(item.start), _has_entered(item.is_injected),
-          _datagram(item.datagram), _mad(item.datagram.mad),
+        : _subnet(subnet), _start(*item.start), _at(item.start),
+          _has_entered(item.reached != stage::sent), _datagram(item.datagram),
+          _mad(item.datagram.mad),
           _is_smp(item.datagram.destination_qpn == ib::subnet_management_qpn) {}
 
-    void make() {
+    void make(stage reached) {
+        if (reached == stage::arrived) {
+            arrive(*_at);
+            return;
+        }
         if (_has_entered) {
             hca::count_traffic{traffic_of(_datagram)}.received(_at->wired);
         }
@@ -142,9 +147,9 @@ private:
     }
 
     leg follow_lid() {
-        return leg_for(hca::walk(
-            _subnet.wiring(), _at->id, address(),
-            _has_entered ? hca::route_start::entering : hca::route_start::sent, std::ref(*this)));
+        return leg_for(hca::walk(_subnet.wiring(), _at->id, address(),
+                                 _has_entered ? hca::route_start::entering : hca::route_start::sent,
+                                 std::ref(*this)));
     }
 
     // Only a switch passes an SMP on.
@@ -152,7 +157,8 @@ private:
         port* out = _at->owner.find_port(path[pointer]);
         if (out == nullptr || out->number == 0 ||
             (!_at->owner.is_switch() && (_has_entered || out != _at))) {
-            return lose("its directed route cannot go on from {} by port {}", _at->id, path[pointer]);
+            return lose("its directed route cannot go on from {} by port {}", _at->id,
+                        path[pointer]);
         }
         header::hop_pointer.set(_mad, static_cast<std::uint8_t>(pointer));
         _datagram.slid = _datagram.dlid = permissive_lid;
@@ -184,7 +190,8 @@ private:
         }
         unsigned pointer = header::hop_pointer.of(_mad);
         if (hops > header::max_hops || pointer > hops + 1) {
-            return lose("its directed route has a hop count of {} and a pointer of {}", hops, pointer);
+            return lose("its directed route has a hop count of {} and a pointer of {}", hops,
+                        pointer);
         }
         leg last = _datagram.dlid != permissive_lid ? follow_lid() : leg::arrives;
         if (last != leg::arrives || pointer == (returns ? 0 : hops + 1)) {
@@ -209,6 +216,15 @@ private:
     }
 
     void arrive(port& end) {
+        if (_datagram.destination_qpn > ib::general_services_qpn &&
+            _subnet.on_arrival_for_program) {
+            _subnet.on_arrival_for_program(end, _datagram);
+            return;
+        }
+        if (_is_smp && _datagram.source_qpn != ib::subnet_management_qpn) {
+            lose("only QP {} may send an SMP", ib::subnet_management_qpn);
+            return;
+        }
         if (const std::uint32_t qpn = ib::qpn_of(_mad.management_class());
             _datagram.destination_qpn != qpn) {
             lose("a MAD of its class must go to QP {}", qpn);
@@ -219,7 +235,8 @@ private:
                 lose("its Q_Key is {}, but QP 1's is {}", hca::fact::hex(_datagram.qkey),
                      hca::fact::hex(ib::general_services_qkey));
             } else {
-                lose("its P_Key {} matches none of port {}", hca::fact::hex(_datagram.pkey), end.id);
+                lose("its P_Key {} matches none of port {}", hca::fact::hex(_datagram.pkey),
+                     end.id);
             }
             return;
         }
@@ -250,19 +267,23 @@ private:
 };
 
 void network::send(port& from, const management_datagram& datagram) {
-    enqueue(from, false, datagram);
-    _queue.back().datagram.slid = ib::with_path_bits(from.lid(), from.lmc(),
-                                                     static_cast<unsigned>(datagram.slid));
+    enqueue(from, stage::sent, datagram);
+    _queue.back().datagram.slid =
+        ib::with_path_bits(from.lid(), from.lmc(), static_cast<unsigned>(datagram.slid));
 }
 
 void network::inject(port& entry, const management_datagram& datagram) {
     if (entry.has_link()) {
-        enqueue(entry, true, datagram);
+        enqueue(entry, stage::entering, datagram);
     }
 }
 
-void network::enqueue(port& start, bool is_injected, const management_datagram& datagram) {
-    _queue.push_back({&start, is_injected, datagram});
+void network::hand_over(port& end, const management_datagram& datagram) {
+    enqueue(end, stage::arrived, datagram);
+}
+
+void network::enqueue(port& start, stage reached, const management_datagram& datagram) {
+    _queue.push_back({&start, reached, datagram});
     if (!_is_delivering) {
         deliver_soon();
     }
@@ -284,7 +305,7 @@ void network::deliver_queued() {
     }
     for (unsigned left = deliveries_per_turn; left != 0 && !_queue.empty(); --left) {
         try {
-            journey{*this, _queue.front()}.make();
+            journey{*this, _queue.front()}.make(_queue.front().reached);
         } catch (const std::exception& error) {
             _log.record("mad", _queue.front().start->owner.name,
                         std::string{"a MAD from here could not be handled: "} + error.what());

@@ -79,6 +79,8 @@ public:
     void send(port& from, const management_datagram& datagram);
     // For a datagram that has come in by a cable from another fabric.
     void inject(port& entry, const management_datagram& datagram);
+    // For a datagram to QP1 that has reached its end port as a packet.
+    void hand_over(port& end, const management_datagram& datagram);
     // Delivers until nothing is queued, or for a few milliseconds. Does nothing inside a delivery.
     void deliver_queued();
     [[nodiscard]] bool is_quiet() const { return _queue.empty(); }
@@ -89,6 +91,8 @@ public:
     // Gets what arrives at an end port, unless the SMA or PMA has answered it. QP1's Q_Key and
     // P_Key have been checked.
     std::function<void(port&, const management_datagram&)> on_arrival;
+    // Gets what arrives for a program's own QP.
+    std::function<void(port&, const management_datagram&)> on_arrival_for_program;
     // Through it the network says why it loses a datagram.
     hca::device* engine = nullptr;
     // Says whether a datagram that leaves by this port of a marked link gets across.
@@ -122,14 +126,15 @@ public:
     void publish(port& changed, port_change what = port_change::attributes);
 
 private:
+    enum class stage : std::uint8_t { sent, entering, arrived };
     struct queued {
         port* start;
-        bool is_injected;
+        stage reached;
         management_datagram datagram;
     };
     class journey;
 
-    void enqueue(port& start, bool is_injected, const management_datagram& datagram);
+    void enqueue(port& start, stage reached, const management_datagram& datagram);
     void deliver_soon();
     [[nodiscard]] std::uint64_t unused_guids(unsigned count);
     [[nodiscard]] node& switch_with_room(unsigned ports);

@@ -183,7 +183,11 @@ bool wire::travel(hca::port_id from, route_start start, const traveller& packet)
 
 void wire::end_journey(const hca::route_end& end, const traveller& packet) {
     if (end.fate == route_fate::arrives) {
-        packets.receive(*end.port, packet.content);
+        if (const std::optional datagram = datagram_of(packet.content)) {
+            _network.hand_over(_network.port_at(_network.wiring().id_of(*end.port)), *datagram);
+        } else {
+            packets.receive(*end.port, packet.content);
+        }
     } else if (end.fate == route_fate::leaves) {
         if (const auto cable = _cables.find(_network.wiring().id_of(*end.port));
             cable != _cables.end()) {

@@ -22,6 +22,13 @@ wire::wire(network& subnet, hca::device& engine)
     _network.link_filter = [this](port& out, const management_datagram& datagram) {
         return passes(out, datagram);
     };
+    _network.on_arrival_for_program = [this](port& at, const management_datagram& datagram) {
+        const std::vector<std::byte> bytes = packet_of(datagram);
+        if (ib::packet content; ib::decode_own(bytes, content) == ib::packet_fault::none) {
+            packets.receive(at.wired, content);
+            end_of_batch();
+        }
+    };
 }
 
 subscription wire::demand_packets(os::cell<std::uint16_t>& demands) {

@@ -6,7 +6,7 @@
 #include "support/counters.h"
 #include "support/text.h"
 
-#include <filesystem>
+#include <cstring>
 #include <fstream>
 #include <infiniband/umad.h>
 #include <sys/stat.h>
@@ -261,6 +261,23 @@ TEST_F(managed, reliable_traffic_survives_while_the_manager_has_another_route) {
     const pulled_cable one{"right:7"};
     const pulled_cable other{"right:8"};
     EXPECT_EQ(write_across(), IBV_WC_RETRY_EXC_ERR);
+}
+
+TEST_F(managed, datagram_qp_can_ask_an_agent_on_qp1) {
+    const endpoint asker{near, {.type = IBV_QPT_UD}};
+    asker.qp.connect({}, {.qkey = ib::general_services_qkey});
+    const auto handle = near.address_handle(far.lid());
+    const ib::mad request = ib::make_mad(ib::mad_class::performance, 1, ib::mad_method::get,
+                                         ib::mad_attribute::class_port_info);
+    std::memcpy(asker.memory.bytes().data(), request.data(), request.size());
+    asker.qp.receive({asker.memory.piece(page_bytes - grh_bytes, page_bytes)});
+    asker.qp.post({.pieces = {asker.memory.piece(0, request.size())},
+                   .to = {handle.get(), ib::general_services_qpn, ib::general_services_qkey},
+                   .flags = 0});
+    EXPECT_EQ(asker.cq.next().src_qp, ib::general_services_qpn);
+    const auto& answer = reinterpret_cast<const ib::mad&>(asker.memory.bytes()[page_bytes]);
+    EXPECT_EQ(answer.method(), ib::mad_method::get_response);
+    EXPECT_EQ(ib::class_port_info::class_version.of(answer.payload()), 1);
 }
 
 TEST_F(managed, counters_have_every_packet_of_a_connection_even_after_its_end) {

@@ -9,8 +9,6 @@
 namespace uhca::driver {
 namespace {
 
-using hw::qp_context;
-
 // Null while there is none.
 const char* reason_to_migrate(hca::host& on, const hca::qp& pair) {
     if (pair.peer_has_migrated.get()) {
@@ -20,12 +18,7 @@ const char* reason_to_migrate(hca::host& on, const hca::qp& pair) {
         hca::view_of(on, pair.context.alternate).from.active.get()) {
         return "its port is down";
     }
-    // Only the daemon ends a timed wait, so this is seen before the request can fail.
-    const hca::send_progress& progress = pair.sq.progress;
-    return pair.has_lost_its_path.get() ||
-                   progress.retries > qp_context::retries.of(pair.context.requester.load())
-               ? "its retries have run out"
-               : nullptr;
+    return pair.has_lost_its_path.get() ? "its retries have run out" : nullptr;
 }
 
 } // namespace

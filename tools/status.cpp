@@ -19,6 +19,15 @@ std::uint64_t number(const json& object, const char* key) {
     return object.at(key).get<std::uint64_t>();
 }
 
+std::string describe_subnet(const json& subnet) {
+    const auto counted = [&subnet](const char* many, const char* one) {
+        return fmt::format("{} {}", number(subnet, many), number(subnet, many) == 1 ? one : many);
+    };
+    return fmt::format("subnet: {}, {}, {}, {} of them active\n", counted("switches", "switch"),
+                       counted("hosts", "host"), counted("cables", "cable"),
+                       number(subnet, "active_links"));
+}
+
 std::string describe_host(const json& host) {
     std::string lines = fmt::format("\nhost {}: {}, MTU {}, GUID {}\n", text(host, "name"),
                                     text(host, "model"), number(host, "mtu"), text(host, "guid"));
@@ -77,6 +86,7 @@ std::string describe_status(const std::string& status_json) {
     for (const json& cable : status.at("cables")) {
         lines += describe_cable(cable);
     }
+    lines += describe_subnet(status.at("subnet"));
     for (const json& host : status.at("hosts")) {
         lines += describe_host(host);
     }

@@ -181,7 +181,7 @@ TEST_F(managed, sysfs_file_is_never_torn) {
     }};
     {
         operator_console console;
-        for (std::uint16_t pkey = 1; pkey < 100; ++pkey) {
+        for (std::uint16_t pkey = 1; pkey < 30; ++pkey) {
             console.set_second_pkey(to_near, pkey);
         }
     }

@@ -349,6 +349,28 @@ TEST_F(line, ends_a_route_that_loops_or_is_missing) {
               hca::route_fate::no_route);
 }
 
+TEST_F(line, multicast_follows_its_tables_unless_it_is_open) {
+    bring_up();
+    const auto copies_at_b = [&] {
+        unsigned copies = 0;
+        hca::walk_multicast(net.wiring(), a.id, {lid(0xc000), ib::default_pkey},
+                            hca::route_start::sent,
+                            [&](hca::route_end end) { copies += end.port == &b.wired ? 1 : 0; });
+        return copies;
+    };
+    const auto list_ports = [&](const path& way, std::uint16_t mask) {
+        try_set(way, ib::multicast_forwarding_table::id, 0,
+                [mask](auto bytes) { ib::multicast_forwarding_table::entry.set(bytes, mask); });
+    };
+    list_ports(to_left, 1 << 1 | 1 << 3);
+    EXPECT_EQ(copies_at_b(), 0);
+    net.set_open_multicast(true);
+    EXPECT_EQ(copies_at_b(), 1);
+    net.set_open_multicast(false);
+    list_ports(to_right, 1 << 2 | 1 << 4);
+    EXPECT_EQ(copies_at_b(), 1);
+}
+
 TEST_F(line, counts_on_each_port_of_the_route_and_resets_what_is_selected) {
     using enum ib::port_counter;
     bring_up();
@@ -385,7 +407,7 @@ TEST_F(line, hands_a_remote_cable_what_leaves_and_takes_what_enters) {
     port& gate = right.port_at(9);
     std::vector<management_datagram> gone;
     net.attach_remote(gate, [&](const management_datagram& leaving) { gone.push_back(leaving); });
-    net.set_plugged(gate, true);
+    net.set_far_end_ready(gate, true);
     EXPECT_FALSE(
         exchange(ib::make_directed_smp(mad_method::get, ib::node_info::id, 0, path{1, 3, 9})));
     ASSERT_EQ(gone.size(), 1);

@@ -58,8 +58,8 @@ public:
     }
 
     // The server's address goes at the end of the client's line. Returns the client's output.
-    std::string check(const std::string& server_line,
-                      const std::string& client_line, // NOLINT(modernize-use-nodiscard)
+    // NOLINTNEXTLINE(modernize-use-nodiscard)
+    std::string check(const std::string& server_line, const std::string& client_line,
                       std::uint64_t payload, server_end ending = server_end::exits) const {
         SCOPED_TRACE(client_line);
         cm_server listener{server.runs(server_line)};
@@ -74,10 +74,9 @@ public:
     }
 
     // For programs whose ends take the same options.
-    std::string check_both(const std::string& line,
-                           const std::string& client_option, // NOLINT(modernize-use-nodiscard)
-                           std::uint64_t payload) const {
-        return check(line, line + " " + client_option, payload);
+    void check_both(const std::string& line, const std::string& client_option,
+                    std::uint64_t payload) const {
+        check(line, line + " " + client_option, payload);
     }
 
     void check_rping() const {

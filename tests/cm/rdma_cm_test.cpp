@@ -250,14 +250,14 @@ TEST_F(rdma_cm, the_ib_port_space_connects_uc_and_refuses_another_transport) {
         must(rdma_migrate_id(made, events.get()), "rdma_migrate_id");
         return cm_id{made};
     };
-    party sender{hca, IBV_QPT_UC};
-    party receiver{hca, IBV_QPT_UC};
-    const cm_id waiting = uc_id(receiver.events, RAI_PASSIVE);
+    party uc_client{hca, IBV_QPT_UC};
+    party uc_server{hca, IBV_QPT_UC};
+    const cm_id waiting = uc_id(uc_server.events, RAI_PASSIVE);
     ASSERT_EQ(rdma_listen(waiting.get(), 0), 0);
     EXPECT_EQ(refusal_at(localhost, RDMA_PS_IB), 9);
-    sender.id = uc_id(sender.events, 0);
-    connect(sender, receiver);
-    EXPECT_TRUE(carries(sender, receiver, 1));
+    uc_client.id = uc_id(uc_client.events, 0);
+    connect(uc_client, uc_server);
+    EXPECT_TRUE(carries(uc_client, uc_server, 1));
 }
 
 TEST_F(rdma_cm, a_datagram_client_learns_its_servers_qp) {

@@ -159,11 +159,11 @@ void rdma_cm_channel::update_token() {
     }
     unsigned char token = names::device_token;
     if (tokens == 0) {
-        static_cast<void>(!write(_pipe, &token, 1));
+        std::ignore = write(_pipe, &token, 1);
     } else if (const os::unique_fd own_end =
                    os::open_file(os::path_of(_pipe), O_RDONLY | O_NONBLOCK)) {
         // Held only briefly: the pipe must break when the program closes its end.
-        static_cast<void>(!read(own_end.get(), &token, 1));
+        std::ignore = read(own_end.get(), &token, 1);
     }
 }
 

@@ -1,6 +1,7 @@
 #include "cm/station.h"
 
 #include "cm/addresses.h"
+#include "cm/waiting_room.h"
 #include "subnet/node.h"
 
 namespace uhca::cm {
@@ -10,12 +11,14 @@ station::station(surroundings& shared, subnet::node& hca_node, hca::host_id host
     const subnet::mad_registration sends{.management_class = ib::mad_class::communication,
                                          .class_version = class_version,
                                          .methods = subnet::methods(ib::mad_method::send)};
+    const auto entrance = std::make_shared<waiting_room>(*this);
     // A topology's HCA may have more ports than programs see.
     const auto count = static_cast<std::uint8_t>(std::min(_node.port_count, hw::port_count));
     for (std::uint8_t number = 1; number <= count; ++number) {
         _agents.push_back(std::make_unique<subnet::mad_agent>(
-            fabric.mads, end_port(number), sends, [this, number](const subnet::received_mad& got) {
-                manager.receive({number, got.from}, got.head);
+            fabric.mads, end_port(number), sends,
+            [entrance, number](const subnet::received_mad& got) {
+                entrance->receive({number, got.from}, got.head);
             }));
     }
     fabric.stations.push_back(this);

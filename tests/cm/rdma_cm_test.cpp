@@ -176,6 +176,26 @@ TEST_F(rdma_cm, a_port_is_free_again_while_its_connections_live) {
     EXPECT_NE(rdma_get_src_port(server.events.bound({"0.0.0.0", 0}).get()), 0);
 }
 
+TEST_F(rdma_cm, a_request_waits_a_moment_for_a_server_that_listens_again) {
+    connect_on_localhost();
+    listener.reset();
+    const cm_id early = client.events.routed(localhost);
+    const cm_id again = server.events.bound(anywhere);
+    const clock::time_point start = clock::now();
+    ASSERT_EQ(try_connect(early, offer_of(1)), 0);
+    static_cast<void>(client.events.is_quiet());
+    ASSERT_EQ(rdma_listen(again.get(), 0), 0);
+    if (clock::now() - start < std::chrono::milliseconds{400}) { // or else a rejection is right
+        cm_closer{}(server.events.expect(RDMA_CM_EVENT_CONNECT_REQUEST).id);
+    }
+}
+
+TEST_F(rdma_cm, a_server_that_has_stopped_listening_rejects_in_the_end) {
+    connect_on_localhost();
+    listener.reset();
+    EXPECT_EQ(refusal_at(localhost), 8);
+}
+
 TEST_F(rdma_cm, too_much_private_data_is_einval_and_changes_nothing) {
     const std::string bytes(255, 'x');
     const auto first = [&](std::size_t count) { return std::string_view{bytes}.substr(0, count); };

@@ -15,7 +15,7 @@ declare -A packages=(
     [demo]='perftest'
     [floors]='libibumad-dev libucx-dev pkgconf'
     [compare]='perftest ucx-utils libfabric-bin qperf strace util-linux python3 gnuplot-nox
-               iproute2 openmpi-bin netpipe-openmpi rdmacm-utils fio'
+               iproute2 openmpi-bin netpipe-openmpi rdmacm-utils'
     [bring-up]='opensm ibsim-utils libumad2sim0 python3'
     [test]='libbenchmark-dev
             libgtest-dev librapidcheck-dev libseccomp-dev ibverbs-providers ibverbs-utils perftest

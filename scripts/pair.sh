@@ -2,7 +2,7 @@
 # pair.sh TOOL ARGUMENT...
 # Runs a benchmark's server and then its client on this machine, and prints the client's output.
 # The tool takes its TCP port as -p, and the client takes the server's name as its last argument.
-# fi_pingpong, fio, qperf and rstream, which differ, are known too.
+# fi_pingpong, qperf and rstream, which differ, are known too.
 # PAIR_CPUS=SERVER,CLIENT pins the two ends, PAIR_SECONDS bounds each, and PAIR_ADDRESS replaces
 # 127.0.0.1. For a server that listens through rdma_cm, PAIR_UHCA names the uhca command.
 # With PAIR_SERVER_FABRIC, that command runs the server on that fabric.
@@ -24,10 +24,6 @@ until port=$((20000 + RANDOM % 10000)) && ! port_in_state "$port" ''; do :; done
 
 case $1 in
 fi_pingpong) serve=("$@" -B "$port") ask=("$@" -P "$port" "$address") ;;
-fio)
-    serve=("$@" --port="$port" --rw=read) ask=("$@" --port="$port" --rw=write --hostname="$address")
-    [[ " $* " != *" --ioengine=net "* ]] || serve+=(--listen)
-    ;;
 rstream) serve=("$@" -p "$port") ask=("$@" -p "$port" -s "$address") ;;
 qperf) serve=(qperf -lp "$port") ask=(qperf -lp "$port" "$address" "${@:2}" quit) ;;
 *) serve=("$@" -p "$port") ask=("$@" -p "$port" "$address") ;;

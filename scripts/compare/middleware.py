@@ -1,6 +1,5 @@
 """Programs that run over uhca and, as they are, over TCP. `test` names the transport."""
 
-import json
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -96,16 +95,3 @@ class QperfOver(Middleware):
     def figure(self, bed: Testbed) -> float:
         words = Qperf.command(self.program().split()[1], self.size, *self.options.split())
         return Qperf.figure_in(self.pair(bed, *words), self.unit)
-
-
-class Fio(Middleware):
-    def program(self) -> str:
-        return f"fio on {self.test}"
-
-    def figure(self, bed: Testbed) -> float:
-        engine = {"rdma": ["--ioengine=rdma", "--verb=write"], "tcp": ["--ioengine=net"]}[self.test]
-        output = self.pair(bed, "fio", "--name=job", "--output-format=json", *engine,
-                           f"--bs={self.size}", f"--size={self.size * self.iterations(bed)}")
-        writes = json.loads(output[output.index("{"):])["jobs"][0]["write"]
-        # Its own bandwidth includes half a second that the rdma engine sleeps after connecting.
-        return self.from_seconds(float(writes["lat_ns"]["mean"]) / 1e9)

@@ -5,7 +5,7 @@ from statistics import median
 
 from contenders import (KIB, MIB, CabledPerftest, Contender, Floors, Harness, Libfabric, Perftest,
                         Qperf, Ucx, Unit)
-from middleware import Fio, LibfabricOver, Middleware, OpenMpi, QperfOver, Rstream, UcxOver
+from middleware import LibfabricOver, Middleware, OpenMpi, QperfOver, Rstream, UcxOver
 
 # What one round measured. A run that failed has no entry.
 Round = dict[Contender, float]
@@ -140,7 +140,6 @@ def middleware_rows() -> list[Row]:
     add("rstream", Rstream, "rsockets", latency + bandwidth)
     add("qperf-events", QperfOver, "rc", latency + bandwidth[1:], polls=False)
     add("qperf-polls", QperfOver, "rc", latency + bandwidth[1:], options="-cp1")
-    add("fio", Fio, "rdma", bandwidth, polls=False)
     return rows
 
 

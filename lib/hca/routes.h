@@ -112,6 +112,18 @@ template <typename Cross = just_look>
     return {route_fate::loops, is_marked, at};
 }
 
+// What a switch sends itself passes no port's check.
+[[nodiscard]] inline bool refuses(const wired_port& in, packet_address to) {
+    return in.number != 0 && let_in(in, to) != route_fate::arrives;
+}
+
+[[nodiscard]] inline bool is_listed(const forwarding_tables& tables, ib::lid mlid, unsigned port) {
+    constexpr unsigned per_mask = 16;
+    const std::size_t group = static_cast<std::size_t>(mlid) - ib::first_multicast_lid;
+    return group < multicast_table_length &&
+           ((tables.multicast[group][port / per_mask].get() >> (port % per_mask)) & 1) != 0;
+}
+
 // Follows a multicast LID, and calls `reach(route_end)` for each end port at which a copy arrives
 // and each cable by which one leaves. The sender's own port is not among them. Each switch passes
 // on one copy at most, however its tables loop.
@@ -121,7 +133,6 @@ template <typename Cross = just_look>
 template <typename Reach, typename Cross = just_look>
 void walk_multicast(wiring& subnet, port_id from, packet_address to, route_start start, Reach reach,
                     Cross cross = {}) {
-    constexpr unsigned ports_per_mask = 16;
     constexpr std::size_t deepest = 64;
     struct visit {
         wired_port* in;
@@ -132,10 +143,12 @@ void walk_multicast(wiring& subnet, port_id from, packet_address to, route_start
     std::size_t depth = 0;
     std::bitset<max_switches> visited;
     const bool is_open = subnet.open_multicast.get() && start == route_start::sent;
-    const std::size_t group = static_cast<std::size_t>(to.dlid) - ib::first_multicast_lid;
 
+    const auto is_flooded = [is_open](const wired_port& out) {
+        return is_open && out.number != 0 && !out.is_remote.get();
+    };
     const auto enter = [&](wired_port& in, bool is_marked) {
-        if (in.number != 0 && let_in(in, to) != route_fate::arrives) {
+        if (refuses(in, to)) {
             return;
         }
         if (!in.is_on_switch) {
@@ -146,6 +159,10 @@ void walk_multicast(wiring& subnet, port_id from, packet_address to, route_start
         }
     };
     const auto leave_by = [&](wired_port& out, bool was_marked) {
+        if (out.number == 0) {
+            reach(route_end{route_fate::arrives, was_marked, &out});
+            return;
+        }
         const route_end step = cross_link(subnet, out, to, cross);
         if (step.fate == route_fate::arrives) {
             enter(*step.port, was_marked || step.is_marked);
@@ -168,18 +185,8 @@ void walk_multicast(wiring& subnet, port_id from, packet_address to, route_start
             --depth;
             continue;
         }
-        const bool is_listed =
-            group < multicast_table_length &&
-            ((tables.multicast[group][number / ports_per_mask].get() >> (number % ports_per_mask)) &
-             1) != 0;
         wired_port& out = subnet.sibling(*here.in, number);
-        const bool is_flooded = is_open && number != 0 && !out.is_remote.get();
-        if (number == here.in->number || !(is_listed || is_flooded)) {
-            continue;
-        }
-        if (number == 0) {
-            reach(route_end{route_fate::arrives, here.is_marked, &out});
-        } else {
+        if (number != here.in->number && (is_flooded(out) || is_listed(tables, to.dlid, number))) {
             leave_by(out, here.is_marked);
         }
     }

@@ -125,11 +125,10 @@ private:
     }
 
     template <typename... Facts>
-    leg lose(hca::cause<sizeof...(Facts)> clause, Facts... facts) const {
+    void lose(hca::cause<sizeof...(Facts)> clause, Facts... facts) const {
         if (_subnet.engine != nullptr) {
             hca::say_why(*_subnet.engine, hca::fate::dropped, parties(), clause, facts...);
         }
-        return leg::lost;
     }
 
     [[nodiscard]] leg leg_for(hca::route_end end) const {
@@ -157,8 +156,9 @@ private:
         port* out = _at->owner.find_port(path[pointer]);
         if (out == nullptr || out->number == 0 ||
             (!_at->owner.is_switch() && (_has_entered || out != _at))) {
-            return lose("its directed route cannot go on from {} by port {}", _at->id,
+            lose("its directed route cannot go on from {} by port {}", _at->id,
                         path[pointer]);
+            return leg::lost;
         }
         header::hop_pointer.set(_mad, static_cast<std::uint8_t>(pointer));
         _datagram.slid = _datagram.dlid = permissive_lid;
@@ -190,8 +190,9 @@ private:
         }
         unsigned pointer = header::hop_pointer.of(_mad);
         if (hops > header::max_hops || pointer > hops + 1) {
-            return lose("its directed route has a hop count of {} and a pointer of {}", hops,
+            lose("its directed route has a hop count of {} and a pointer of {}", hops,
                         pointer);
+            return leg::lost;
         }
         leg last = _datagram.dlid != permissive_lid ? follow_lid() : leg::arrives;
         if (last != leg::arrives || pointer == (returns ? 0 : hops + 1)) {

@@ -23,12 +23,12 @@ bool is_disabled(const port& end) {
 }
 
 // The far end of a cable to another fabric is taken to be like the near one.
-const port& far_end_of(const port& end) {
-    return end.peer != nullptr ? *end.peer : end;
+const port* far_end_of(const port& end) {
+    return end.peer != nullptr ? end.peer : &end;
 }
 
 std::optional<ib::link_rate> possible_rate(const port& end) {
-    const port& other = far_end_of(end);
+    const port& other = *far_end_of(end);
     const bool has_cable = end.peer != nullptr || end.is_far_end_ready;
     return has_cable && end.is_willing() && other.is_willing() ? common_rate(end, other)
                                                                : std::nullopt;
@@ -38,7 +38,7 @@ void show_link(port& end, std::optional<ib::link_rate> rate) {
     info::state.set(end.info, rate ? ib::port_state::init : ib::port_state::down);
     if (rate) {
         info::physical.set(end.info, physical_state::link_up);
-        info::neighbour_mtu.set(end.info, std::min(end.owner.mtu, far_end_of(end).owner.mtu));
+        info::neighbour_mtu.set(end.info, std::min(end.owner.mtu, far_end_of(end)->owner.mtu));
         show_rate(end, *rate);
     } else if (!is_disabled(end)) {
         info::physical.set(end.info, physical_state::polling);
@@ -81,7 +81,7 @@ void network::connect(port& one, port& other, ib::link_rate rate) {
 void network::attach_remote(port& end, remote_end far_end, ib::link_rate rate) {
     require_free(end);
     end.remote = std::make_unique<remote_end>(std::move(far_end));
-    end.wired.is_remote.set(true);
+    wiring().at(end.id).is_remote.set(true);
     fit_to_cable(end, rate);
 }
 

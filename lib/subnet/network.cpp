@@ -31,8 +31,8 @@ bool is_free(const port& candidate) {
 template <typename Number>
 std::optional<Number> parse(std::string_view text, int base) {
     Number value{};
-    const char* end = text.data() + text.size();
-    const auto [stop, error] = std::from_chars(text.data(), end, value, base);
+    const char* end = std::to_address(text.end());
+    const auto [stop, error] = std::from_chars(std::to_address(text.begin()), end, value, base);
     return error == std::errc{} && stop == end ? std::optional{value} : std::nullopt;
 }
 
@@ -51,7 +51,7 @@ void fill_in_defaults(node_settings& settings) {
         settings.description = is_switch ? settings.name : settings.name + " " + hw::device_name;
     }
     settings.description.resize(
-        std::min(settings.description.size(), ib::node_description::text.size));
+        std::min(settings.description.size(), sizeof(ib::smp_data)));
 }
 
 void make_switch(node& added, hca::forwarding_tables& tables) {

@@ -13,7 +13,7 @@
 
 namespace uhca::hca {
 struct host;
-struct port;
+struct port; // NOLINT(bugprone-forward-declaration-namespace): the engine's copy of ours
 } // namespace uhca::hca
 
 namespace uhca::subnet {

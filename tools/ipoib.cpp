@@ -25,7 +25,7 @@ void check_address(const std::string& text) {
     const std::string_view digits = std::string_view{text}.substr(std::min(slash + 1, text.size()));
     const char* const end = std::to_address(digits.end());
     unsigned prefix = 0;
-    const auto [stop, error] = std::from_chars(digits.data(), end, prefix);
+    const auto [stop, error] = std::from_chars(std::to_address(digits.begin()), end, prefix);
     if (!cm::ip_address::parse(text.substr(0, slash)) || error != std::errc{} || stop != end ||
         prefix > (text.find(':') == std::string::npos ? 32 : 128)) {
         throw usage_error{fmt::format(

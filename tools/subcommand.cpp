@@ -33,7 +33,7 @@ void subcommand::option(const char* names, const char* value_name, Value& value,
                         const char* help) const {
     CLI::Option* added = nullptr;
     if constexpr (requires { value.has_value(); }) {
-        using given = typename Value::value_type;
+        using given = Value::value_type;
         added = _app->add_option_function<given>(
             names, [&value](const given& word) { value = word; }, help);
     } else {

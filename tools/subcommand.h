@@ -10,8 +10,8 @@
 #include <string>
 #include <vector>
 
-namespace CLI { // NOLINT(readability-identifier-naming)
-class App;
+namespace CLI {
+class App; // NOLINT(readability-identifier-naming)
 }
 
 namespace uhca::tool {
@@ -57,7 +57,20 @@ private:
 // One request to a service of the running fabric; see fabric/service.h.
 [[nodiscard]] std::string ask_service(const std::string& name, const std::string& words);
 
-// The list in subcommands.cpp.
+// Each is in a file of its name, and has a line in subcommands.cpp.
+void add_addr(const subcommand& uhca);
+void add_cable(const subcommand& uhca);
+void add_capture(const subcommand& uhca);
+void add_connections(const subcommand& uhca);
+void add_controller(const subcommand& uhca);
+void add_doctor(const subcommand& uhca);
+void add_events(const subcommand& uhca);
+void add_fat_tree(const subcommand& uhca);
+void add_fault(const subcommand& uhca);
+void add_ipoib(const subcommand& uhca);
+void add_link(const subcommand& uhca);
+void add_packets(const subcommand& uhca);
+
 void add_subcommands(const subcommand& uhca);
 
 } // namespace uhca::tool

@@ -4,19 +4,6 @@
 
 namespace uhca::tool {
 
-void add_addr(const subcommand& uhca);
-void add_cable(const subcommand& uhca);
-void add_capture(const subcommand& uhca);
-void add_connections(const subcommand& uhca);
-void add_doctor(const subcommand& uhca);
-void add_events(const subcommand& uhca);
-void add_link(const subcommand& uhca);
-void add_fault(const subcommand& uhca);
-void add_fat_tree(const subcommand& uhca);
-void add_packets(const subcommand& uhca);
-void add_controller(const subcommand& uhca);
-void add_ipoib(const subcommand& uhca);
-
 void add_subcommands(const subcommand& uhca) {
     add_addr(uhca);
     add_connections(uhca);

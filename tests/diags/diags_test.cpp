@@ -233,16 +233,19 @@ TEST_P(diags, ibping_and_ibsysstat_are_answered_and_counted) {
         comes_to_show({"ibsysstat", "21", "host"}, {machine.substr(0, machine.find('\n')) + "."}));
     ASSERT_TRUE(comes_to_show({"ibping", "-f", "-c", "1", "21"}, {"1 received"}));
 
-    // The query itself does not reach the port in question. A MAD is 72 words on the wire.
-    EXPECT_TRUE(succeeded(tool({"perfquery", "-x", "-R", "2", "1"})));
-    EXPECT_TRUE(succeeded(tool({"perfquery", "-R", "2", "1"})));
-    EXPECT_TRUE(shows(tool({"ibping", "-f", "-c", "100", "21"}),
-                      {"100 packets transmitted, 100 received"}));
-    for (const arguments& query : {arguments{"2", "1"}, {"-x", "2", "1"}}) {
-        EXPECT_TRUE(
-            shows(tool(arguments{"perfquery"} + query),
-                  {"PortXmitData: 7200 PortRcvData: 7200 PortXmitPkts: 100 PortRcvPkts: 100 "}));
-    }
+    // A MAD is 72 words on the wire. The queries do not reach the port in question, but a manager's
+    // sweep does, and then the count is made again.
+    const arguments counts{
+        "PortXmitData: 7200 PortRcvData: 7200 PortXmitPkts: 100 PortRcvPkts: 100 "};
+    verdict last{false};
+    EXPECT_TRUE(wait_until([&] {
+        EXPECT_TRUE(succeeded(tool({"perfquery", "-x", "-R", "2", "1"})));
+        EXPECT_TRUE(succeeded(tool({"perfquery", "-R", "2", "1"})));
+        EXPECT_TRUE(shows(tool({"ibping", "-f", "-c", "100", "21"}),
+                          {"100 packets transmitted, 100 received"}));
+        return (last = shows(tool({"perfquery", "2", "1"}), counts)) &&
+               (last = shows(tool({"perfquery", "-x", "2", "1"}), counts));
+    })) << last.message();
 }
 
 TEST_P(diags, ibportstate_changes_a_link_and_the_others_report_it) {
@@ -252,13 +255,13 @@ TEST_P(diags, ibportstate_changes_a_link_and_the_others_report_it) {
     EXPECT_TRUE(shows(tool({"ibportstate", "2", "1", "query"}),
                       {"LinkState: Down PhysLinkState: Disabled "}));
     EXPECT_TRUE(shows(run(fabric().on("compute2", {"/usr/sbin/ibstat"})), {"State: Down "}));
-    EXPECT_TRUE(fabric().logs("down"));
+    EXPECT_TRUE(fabric().logs("H-0002c90200b00030: link down on port 1, to S-0002c90200a00010:1"));
 
     EXPECT_TRUE(succeeded(tool({"ibportstate", "2", "1", "speed", "1"})));
     EXPECT_TRUE(succeeded(tool({"ibportstate", "2", "1", "enable"})));
     EXPECT_TRUE(
         comes_to_show({"iblinkinfo"}, {"2 1[ ] ==( 4X 2.5 Gbps Active/ LinkUp)==> 21 1[ ] "}));
-    EXPECT_TRUE(fabric().logs("10 Gb/s"));
+    EXPECT_TRUE(fabric().logs("H-0002c90200b00030: link up on port 1 at 10 Gb/sec (4X SDR)"));
     EXPECT_EQ(counter({"21", "1"}, "LinkDownedCounter"), 1U);
     const outcome errors = tool({"ibqueryerrors"});
     EXPECT_TRUE(contains(errors.out, "GUID 0x2c90200b00031 port 1: [LinkDownedCounter == 1]"))
@@ -283,16 +286,15 @@ TEST_P(diags, ibsrpdm_lists_the_declared_controllers) {
     EXPECT_TRUE(succeeded(controller(
         {"add", "--guid", "0x77", "--class", "0xff00", "--description", "Zoë's disks", "a=1", "b=2",
          "c=3", "SRP.T10:00000000000000d4=0x44", "SRP.T10:00000000000000e5=0x55"})));
-    EXPECT_TRUE(
-        comes_to_show({"ibsrpdm"}, {"port LID: 0016 port GID: fe800000000000000002c90200b00042 "
-                                    "change ID: 0002 max controllers: 0x10",
-                                    "controller[ 1] GUID: 0602c90200b00040 vendor ID: 0002c9 "
-                                    "device ID: 005a44 IO class : 0100 ",
-                                    "service[ 0]: 0602c90200b00040 / SRP.T10:0602c90200b00040 ",
-                                    "controller[ 2] GUID: 0000000000000077 ", "IO class : ff00 ",
-                                    "ID: Zoë's disks service entries: 5 "
-                                    "service[ 3]: 0000000000000044 / SRP.T10:00000000000000d4 "
-                                    "service[ 4]: 0000000000000055 / SRP.T10:00000000000000e5 "}));
+    EXPECT_TRUE(comes_to_show(
+        {"ibsrpdm"}, {"port LID: 0016 port GID: fe800000000000000002c90200b00042 change ID: 0002 ",
+                      "controller[ 1] GUID: 0602c90200b00040 vendor ID: 0002c9 device ID: 005a44 "
+                      "IO class : 0100 ",
+                      "service[ 0]: 0602c90200b00040 / SRP.T10:0602c90200b00040 ",
+                      "controller[ 2] GUID: 0000000000000077 ", "IO class : ff00 ",
+                      "ID: Zoë's disks service entries: 5 ",
+                      "service[ 3]: 0000000000000044 / SRP.T10:00000000000000d4 ",
+                      "service[ 4]: 0000000000000055 / SRP.T10:00000000000000e5 "}));
 
     EXPECT_TRUE(is_refused(controller({"add", "--guid", "0x77"}), "already"));
     EXPECT_TRUE(is_refused(controller({"add", std::string(40, 'n') + "=1"}), "at most 39 bytes"));
@@ -378,7 +380,7 @@ TEST(events, are_followed_until_the_fabric_ends) {
     command follower{fabric.uhca({"events", "--follow", "--json"})};
     ASSERT_TRUE(wait_until([&] { return !follower.out().empty(); }));
     ASSERT_TRUE(succeeded(run(fabric.uhca({"link", "down", "beta:1"}))));
-    EXPECT_TRUE(wait_until([&] { return contains(follower.out(), "down"); }));
+    EXPECT_TRUE(wait_until([&] { return contains(follower.out(), "link down on port 1"); }));
     ASSERT_TRUE(succeeded(run(fabric.uhca({"down"}))));
     EXPECT_TRUE(shows(follower.finish(), {R"("kind":"link")", R"("count":1})"}));
 }

@@ -88,7 +88,8 @@ RC_GTEST_PROP(ipoib_discovery, reads_what_it_wrote_and_survives_damage, (bool is
     RC_ASSERT(read.is_question == asks && read.sender == sent.sender && read.target == sent.target);
     RC_ASSERT(read.sender_hardware && read.sender_hardware->gid == own.gid);
 
-    const packet cut{written.packet.begin(), written.packet.end() - std::ptrdiff_t(between(1, 56))};
+    const packet cut{written.packet.begin(),
+                     written.packet.end() - static_cast<std::ptrdiff_t>(between(1, 56))};
     RC_ASSERT(!read_discovery({written.type, cut}));
     if (!is_v4) { // an option of any other length, under a right checksum
         constexpr std::size_t option_units = 65;
@@ -171,12 +172,13 @@ RC_GTEST_PROP(ipoib_offload, segments_have_right_checksums_and_join_again, (bool
 RC_GTEST_PROP(ipoib_offload, joining_hides_no_loss_and_no_damage, (bool is_v4, bool loses)) {
     const stream_piece piece = any_stream_piece(is_v4);
     std::vector<packet> segments = segments_of(piece);
-    const auto victim = segments.begin() + std::ptrdiff_t(between(0, segments.size() - 1));
+    const auto victim =
+        segments.begin() + static_cast<std::ptrdiff_t>(between(0, segments.size() - 1));
     if (loses) {
         segments.erase(victim);
     } else {
         victim->at(between(8, between(0, 1) == 0 ? 40 : victim->size() - 1)) ^=
-            std::uint8_t(1 << between(0, 7));
+            static_cast<std::uint8_t>(1 << between(0, 7));
     }
     std::vector<packet> delivered;
     for (const stream_piece& each : joined(segments)) {

@@ -245,8 +245,9 @@ TEST(topology_file, the_examples_load) {
     EXPECT_EQ(cables["cluster.net"], 5U);
 }
 
-int below(int end) {
-    return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(0, end));
+template <typename Number = std::size_t>
+Number below(std::size_t end) {
+    return static_cast<Number>(*rc::gen::resize(rc::kNominalSize, rc::gen::inRange(0UL, end)));
 }
 
 // Any topology, with its cables in the reader's order.
@@ -255,31 +256,31 @@ topology any_topology() {
         rc::gen::element<std::string>("a", " ", "é", "#", "[1]", "lid 3 ", "4xQDR", "=");
     topology made;
     std::vector<topology::plug> unplugged;
-    for (std::uint32_t index = 0, count = 1 + below(8); index < count; ++index) {
+    for (std::uint32_t index = 0, count = 1 + below<std::uint32_t>(8); index < count; ++index) {
         topology::node node{static_cast<kind>(1 + below(3)), *words + std::to_string(index),
                             *words + *words + *words,        0x100U * (index + 1),
-                            1 + std::uint64_t(below(1000)),  std::uint32_t(below(1 << 24)),
-                            std::uint16_t(below(1 << 16))};
+                            1 + below<std::uint64_t>(1000),  below<std::uint32_t>(1 << 24),
+                            below<std::uint16_t>(1 << 16)};
         node.ports.resize(2 + below(5));
         const bool is_switch = node.kind == kind::switch_node;
         node.has_enhanced_port0 = is_switch && below(2) == 0;
-        for (std::uint8_t number = 0; number <= node.port_count(); ++number) {
+        for (unsigned number = 0; number <= node.port_count(); ++number) {
             node.ports[number].guid = is_switch == (number == 0) ? node.guid + number : 0;
             if (number != 0) {
-                unplugged.push_back({index, number});
+                unplugged.push_back({index, static_cast<std::uint8_t>(number)});
             }
         }
         made.nodes.push_back(node);
     }
     for (int lid = 8; unplugged.size() > 1 && below(8) != 0;) {
-        const auto other = unplugged.begin() + 1 + below(int(unplugged.size()) - 1);
+        const auto other = unplugged.begin() + 1 + below<std::ptrdiff_t>(unplugged.size() - 1);
         made.cables.push_back({unplugged.front(), *other,
                                *rc::gen::element<std::uint8_t>(1, 2, 4, 8, 12),
                                static_cast<speed>(below(8))});
         topology::node& far = made.nodes[other->node];
         topology::port& port = far.ports[far.kind == kind::switch_node ? 0 : other->port];
         port.lid = static_cast<ib::lid>(lid += 8);
-        port.lmc = std::uint8_t(below(4));
+        port.lmc = below<std::uint8_t>(4);
         unplugged.erase(other);
         unplugged.erase(unplugged.begin());
     }
@@ -295,10 +296,10 @@ RC_GTEST_PROP(topology_file, what_is_written_is_read_back, ()) {
 
 RC_GTEST_PROP(topology_file, a_damaged_file_is_refused_or_consistent, ()) {
     std::string text = below(2) == 0 ? dump : subnet::format_topology(any_topology());
-    for (int edits = 1 + below(4); edits > 0; --edits) {
-        const std::string piece = below(2) == 0 ? text.substr(below(int(text.size())), below(60))
-                                                : std::string(below(3), char(below(256)));
-        text.replace(below(int(text.size())), below(4), piece);
+    for (int edits = 1 + below<int>(4); edits > 0; --edits) {
+        const std::string piece = below(2) == 0 ? text.substr(below(text.size()), below(60))
+                                                : std::string(below(3), below<char>(256));
+        text.replace(below(text.size()), below(4), piece);
     }
     RC_LOG() << text;
     topology loaded;
@@ -319,7 +320,7 @@ RC_GTEST_PROP(topology_file, a_damaged_file_is_refused_or_consistent, ()) {
 }
 
 // The number of shortest paths from the first node to `to`, and their length.
-std::pair<int, int> shortest_paths(const topology& tree, std::uint32_t to) {
+std::pair<int, int> shortest_paths(const topology& tree, std::size_t to) {
     std::vector<int> paths(tree.nodes.size());
     paths[0] = 1;
     int length = 0;
@@ -347,7 +348,7 @@ TEST(fat_tree, has_the_switches_and_paths_of_its_shape) {
                                                  {{10000}, 1438, {324, 6}}}) {
         const topology tree = subnet::make_fat_tree(shape);
         EXPECT_EQ(tree.nodes.size(), shape.hosts + switches);
-        EXPECT_EQ(shortest_paths(tree, std::uint32_t(shape.hosts - 1)), paths);
+        EXPECT_EQ(shortest_paths(tree, shape.hosts - 1), paths);
         EXPECT_TRUE(parse(subnet::format_topology(tree)) == tree) << shape.hosts;
     }
 }

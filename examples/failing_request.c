@@ -12,14 +12,14 @@ enum { requests = 6, message_bytes = 16384, access = IBV_ACCESS_REMOTE_WRITE };
 
 static void require(int holds, const char* what) {
     if (!holds) {
-        fprintf(stderr, "%s failed\n", what);
+        perror(what);
         exit(EXIT_FAILURE);
     }
 }
 
 static int64_t injected(int64_t fault) {
     if (fault < 0) {
-        fprintf(stderr, "%s\n", uhca_last_error());
+        perror(uhca_last_error());
         exit(EXIT_FAILURE);
     }
     return fault;

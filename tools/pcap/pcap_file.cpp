@@ -84,6 +84,7 @@ pcap_dumper_t* start_dump(os::unique_fd file) {
     if (stream == nullptr) {
         throw std::bad_alloc{};
     }
+    // NOLINTNEXTLINE(clang-analyzer-unix.Stream): libpcap owns the stream from here on
     pcap_dumper_t* dumper = pcap_dump_fopen(format.get(), stream);
     if (dumper == nullptr) {
         throw std::runtime_error{pcap_geterr(format.get())};

@@ -5,6 +5,7 @@
 #include "hca/incidents.h"
 #include "subnet/wire.h"
 
+#include <cfloat>
 #include <cmath>
 #include <fmt/core.h>
 #include <random>
@@ -18,18 +19,22 @@ using seconds = std::chrono::duration<double>;
 constexpr seconds longest_delay = 60s;
 constexpr double slowest_rate = 1000;
 
-// Each comparison fails for a NaN.
+// False for a NaN.
+bool is_within(double value, double least, double most) {
+    return value >= least && value <= most;
+}
+
 void check(const fault_settings& settings) {
-    if (!(settings.share >= 0 && settings.share <= 1)) {
+    if (!is_within(settings.share, 0, 1)) {
         os::fail(EINVAL, fmt::format("a share lies between 0 and 1; {} does not", settings.share));
     }
     if (settings.kind == fault_kind::delay &&
-        !(settings.delay > 0s && settings.delay.count() <= longest_delay.count())) {
+        !is_within(settings.delay.count(), DBL_MIN, longest_delay.count())) {
         os::fail(EINVAL, fmt::format("a delay is above 0 and at most {} s; {} s is not",
                                      longest_delay.count(), settings.delay.count()));
     }
     if (settings.kind == fault_kind::rate &&
-        !(settings.bits_per_second >= slowest_rate && std::isfinite(settings.bits_per_second))) {
+        !is_within(settings.bits_per_second, slowest_rate, DBL_MAX)) {
         os::fail(EINVAL, fmt::format("a rate is at least {} bit/s; {} bit/s is not", slowest_rate,
                                      settings.bits_per_second));
     }

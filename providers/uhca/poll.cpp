@@ -173,7 +173,7 @@ bool read_into(completion_queue& cq, uhcadv_wc& completion) {
 }
 
 // The whole of most polls. Where another thread could be resizing the ring, it needs the lock.
-bool is_plainly_empty(const completion_queue& cq) {
+[[gnu::always_inline]] inline bool is_plainly_empty(const completion_queue& cq) {
     return cq.lock.needless() && cq.next_payload == nullptr &&
            !is_written(owner_of(cq.at(cq.consumed))) && !cq.device.link.stalled() &&
            !cq.device.link.is_gone();

@@ -61,9 +61,10 @@ inline std::string add_fault(const arguments& words) {
 }
 
 class two_ports : public testing::Test {
-protected:
+public:
     ~two_ports() override { run_uhca({"fault", "clear"}); }
 
+protected:
     // Gives both ends new QPs, and takes the receiver's as far as `last`.
     void link(ibv_qp_type type, link_options ours = {}, link_options theirs = {},
               ibv_qp_state last = IBV_QPS_RTS) {

@@ -66,7 +66,8 @@ private:
     [[nodiscard]] std::string ports_of(const driver::host_driver& host) const {
         const std::vector<cm::port_ip> owned = _core.addresses->addresses_of(host.hca.id);
         std::string words;
-        for (std::uint16_t number = 1; number <= host.hca.port_count; ++number) {
+        const auto last = static_cast<std::uint16_t>(host.hca.port_count);
+        for (std::uint16_t number = 1; number <= last; ++number) {
             const hca::port& port = host.hca.port_at(number);
             const auto count = std::ranges::count(owned, number, &cm::port_ip::port);
             words += words_of(host.name,

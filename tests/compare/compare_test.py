@@ -65,7 +65,8 @@ class Publishing(unittest.TestCase):
 class Running(unittest.TestCase):
     def test_each_kind_of_program_gives_a_figure(self) -> None:
         names = ["send-bw-64K", "floor-bw-64K", "touch-bw-64K", "libfabric-lat-4K", "events-lat-8",
-                 "write-lat-8", "list-rate-8", "threaded-calls-8", "cable-bw-64K"]
+                 "write-lat-8", "list-rate-8", "threaded-calls-8", "cable-bw-64K",
+                 "mpi-openib-lat-8", "rstream-bw-64K"]
         done = compare("--rounds", "1", "--scale", "0.001", "--timeout", "120", *names)
         self.assertEqual(done.returncode, 0, done.stderr)
         for name in names:

@@ -229,7 +229,9 @@ class rsockets : public middleware {
 protected:
     // `uhca run` puts its own preload behind this one.
     static arguments preloaded(const std::string& host, const std::string& line) {
-        return arguments{"env", "LD_PRELOAD=" RSPRELOAD, uhca_binary(), "run", "--node", host,
+        return arguments{"env",         std::string{"LD_PRELOAD="} + RSPRELOAD,
+                         uhca_binary(), "run",
+                         "--node",      host,
                          "--"} +
                words_in(line);
     }

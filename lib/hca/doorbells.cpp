@@ -156,7 +156,7 @@ void retry(device& dev, device::stalled_qp stalled) {
 
 void do_chores(device& dev) {
     drop_stale_views(dev);
-    constexpr std::uint64_t others = stale_views | hw::packets_flowing;
+    constexpr std::uint64_t others = stale_views | hw::packet_bits;
     if ((dev.chores.load() & ~others) == 0 || !dev.enter()) {
         return;
     }

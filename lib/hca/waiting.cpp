@@ -200,7 +200,7 @@ void waiting_head::wait_eagerly(std::chrono::microseconds period) {
 bool waiting_head::list_for_next_poll() {
     const device::stalled_qp entry{_host.id,
                                    static_cast<std::uint16_t>(device::index_in(_host.qps, _qp))};
-    for (std::size_t bit = 0; bit < hw::packets_flowing_bit; ++bit) {
+    for (std::size_t bit = 0; bit < hw::first_packet_bit; ++bit) {
         device::stalled_qp free{};
         if (_dev.stalled[bit].get().index == 0 &&
             _dev.stalled[bit].atomic().compare_exchange_strong(free, entry)) {

@@ -88,15 +88,15 @@ std::array<std::byte, invariant_crc_bytes> invariant_crc(std::span<const std::by
     const auto local = take<lrh>(rest);
     if (lrh::has_grh.of(local.destination.value())) {
         auto global = take<grh>(rest);
-        global.flow = with_ones(global.flow, ~grh::version.mask);
-        global.payload = with_ones(global.payload, grh::hop_limit.mask);
+        global.flow = with_ones(global.flow, ~grh::version(~0U));
+        global.payload = with_ones(global.payload, grh::hop_limit(~0U));
         put(unused, lrh{be32{~0U}, be32{~0U}});
         put(unused, global);
     } else {
-        put(unused, lrh{with_ones(local.destination, lrh::virtual_lane.mask), local.source});
+        put(unused, lrh{with_ones(local.destination, lrh::virtual_lane(0xff)), local.source});
     }
     auto base = take<bth>(rest);
-    base.destination = with_ones(base.destination, bth::variant.mask);
+    base.destination = with_ones(base.destination, bth::variant(~0U));
     put(unused, base);
 
     const auto add = [](std::uint32_t crc, std::span<const std::byte> bytes) {

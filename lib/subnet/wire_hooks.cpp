@@ -95,6 +95,7 @@ subscription wire::add_filter(port& end, filter judges) {
             unsigned direction, std::span<const std::byte> packet, link_verdict& verdict) {
             judges(direction == outward, packet, verdict);
         });
+    // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the result owns the function
     return until_dropped([this, &watched, listening = std::move(listening)] {
         --watched.filters;
         forget_unused_links();

@@ -10,7 +10,9 @@
 #include "hw/model_link.h"
 
 #include <cstddef>
-#include <sched.h>
+#include <ctime>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #if !defined(__x86_64__) && !defined(__aarch64__)
 #error "Device barriers are written for x86-64 and AArch64 only"
@@ -71,8 +73,12 @@ public:
         return (_model.life->load(std::memory_order_relaxed) & hw::device_gone) != 0;
     }
     void after_empty_poll() const {
-        if ((_model.stalled->load(std::memory_order_relaxed) & hw::packets_flowing) != 0) {
-            sched_yield();
+        const std::uint64_t chores = _model.stalled->load(std::memory_order_relaxed);
+        if ((chores & hw::packets_in_bulk) != 0) {
+            constexpr timespec nap{.tv_nsec = 100'000};
+            syscall(SYS_nanosleep, &nap, nullptr); // libc's would be a cancellation point
+        } else if ((chores & hw::packets_flowing) != 0) {
+            syscall(SYS_sched_yield);
         }
     }
     void retry() const { _model.retry(_model.context); }

@@ -38,7 +38,9 @@ private:
     struct engine_room;
 
     bool send(hca::port_id from, std::span<const std::byte> packet) override;
-    bool has_room(hca::port_id, ib::lid, std::uint16_t) override { return true; }
+    bool has_room(hca::port_id /*from*/, ib::lid /*dlid*/, std::uint16_t /*pkey*/) override {
+        return true;
+    }
 
     ib::lid _lid;
     std::vector<sent_packet> _sent;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <string_view>
@@ -136,6 +138,13 @@ tls_stream::progress tls_stream::read(std::span<std::byte> into) {
 }
 
 tls_stream::progress tls_stream::write(std::span<const std::byte> from) {
+    // OpenSSL writes each record by itself. Held back, several share a segment and a wake-up.
+    const auto set_cork = [&](int is_on) {
+        if (from.size() > SSL3_RT_MAX_PLAIN_LENGTH) {
+            setsockopt(SSL_get_fd(_connection.get()), IPPROTO_TCP, TCP_CORK, &is_on, sizeof(is_on));
+        }
+    };
+    set_cork(1);
     progress done;
     while (done.bytes < from.size() && done.waits_for == need::nothing) {
         std::size_t taken = 0;
@@ -143,6 +152,7 @@ tls_stream::progress tls_stream::write(std::span<const std::byte> from) {
             SSL_write_ex(_connection.get(), &from[done.bytes], from.size() - done.bytes, &taken));
         done.bytes += taken;
     }
+    set_cork(0);
     return done;
 }
 

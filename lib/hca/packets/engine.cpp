@@ -132,6 +132,7 @@ void packet_engine::deliver(host& on, qp& pair, std::uint8_t port, const ib::pac
     if (entry != outcome::done && (is_response || entry != outcome::busy)) {
         return;
     }
+    _yields->count(pair.owner.get(), packet.payload.size());
     if (is_response) {
         active.requester.take(packet);
         make_ready(active, half::requester);
@@ -207,11 +208,11 @@ void packet_engine::give_turns(half which) {
         if (active == nullptr || !std::exchange(active->of(which).is_ready, false)) {
             continue;
         }
-        _yields->ask(pair->owner.get());
         _sender = which == half::requester ? active : nullptr;
         const next_turn next = which == half::requester ? active->requester.take_turn()
                                                         : active->responder.take_turn();
         _sender = nullptr;
+        _yields->count(pair->owner.get(), std::exchange(active->here.bytes_sent, 0));
         plan(*active, which, next);
     }
 }

@@ -49,6 +49,7 @@ private:
     // Sending (requester_sending.cpp).
     void transmit(next_turn& next);
     [[nodiscard]] outcome open(const work& item, opened_work& opened);
+    [[nodiscard]] bool open_for_sending(work& item, opened_work& opened, next_turn& next);
     [[nodiscard]] bool may_start_next();
     [[nodiscard]] bool start(work& item, const request& asked);
     [[nodiscard]] bool send_packet(work& item, const opened_work& opened,

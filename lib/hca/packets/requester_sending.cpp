@@ -18,15 +18,8 @@ void packet_requester::transmit(next_turn& next) {
     while (allowance != 0 && may_send() && (_next != _end || may_start_next())) {
         const bool is_new = _next == _end;
         work& item = is_new ? _works[_started] : containing(_next);
-        if (item.failure != outcome::done) {
-            break;
-        }
         opened_work opened;
-        if (const outcome result = open(item, opened); result == outcome::busy) {
-            next.no_later_than(clock::now() + tick);
-            break;
-        } else if (result != outcome::done) {
-            item.failure = result;
+        if (!open_for_sending(item, opened, next)) {
             break;
         }
         ib::packet_headers headers = _here.headers_along(_known.way.headers);
@@ -45,6 +38,16 @@ void packet_requester::transmit(next_turn& next) {
     next.at_once = next.at_once || _next != before || ends_here;
 }
 
+bool packet_requester::open_for_sending(work& item, opened_work& opened, next_turn& next) {
+    const outcome result = item.failure != outcome::done ? item.failure : open(item, opened);
+    if (result == outcome::busy) {
+        next.no_later_than(clock::now() + tick);
+    } else {
+        item.failure = result;
+    }
+    return result == outcome::done;
+}
+
 bool packet_requester::may_start_next() {
     if (_started == _works.size()) {
         return false;
@@ -55,8 +58,8 @@ bool packet_requester::may_start_next() {
                  opcode == hw::opcode::nop || opcode == hw::opcode::bind_window;
     const std::uint32_t most_fetches =
         1U << hw::qp_context::log_reads.of(_here.pair.context.requester.load());
-    return !_is_barred && !(wqe.is_fenced && _fetches != 0) &&
-           !(fetches(opcode) && _fetches >= most_fetches);
+    return !_is_barred && (!wqe.is_fenced || _fetches == 0) &&
+           (!fetches(opcode) || _fetches < most_fetches);
 }
 
 outcome packet_requester::open(const work& item, opened_work& opened) {

@@ -201,7 +201,7 @@ bool packet_responder::is_in_sequence(const ib::packet_headers& headers, message
     if (fetches(part.opcode)) {
         repeat_fetch(headers, part.opcode);
     } else if (!_owed) {
-        owe(ib::answer::ack, ib::no_credit_count, ib::psn_after(expected, ib::psn_mask));
+        owe(ib::answer::ack, ib::no_credit_count, (expected - 1) & ib::psn_mask);
     }
     return false;
 }

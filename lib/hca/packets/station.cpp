@@ -76,6 +76,7 @@ const ib::packet_headers& station::headers_to_peer() {
 }
 
 bool station::send(const outgoing_packet& packet) {
+    bytes_sent += packet.payload().size();
     return _carrier.send(view_of(on, pair.context.primary).from.link, packet.sealed());
 }
 

@@ -107,6 +107,7 @@ public:
     qp& pair;
     std::uint32_t number; // the QP's, even after its process has died
     route inbound{};
+    std::uint64_t bytes_sent = 0;
 
 private:
     packet_carrier& _carrier;

@@ -1,12 +1,12 @@
-// Asks the empty polls of processes to yield their cores, and withdraws that a little later.
+// Has a process's empty polls yield while it has packets, and sleep while those come in bulk: the
+// scheduler still gives a process that yields as much time as a daemon of another session.
 #pragma once
 
 #include "hw/model_chores.h"
 #include "memory/tables.h"
 #include "os/event_loop.h"
 
-#include <utility>
-#include <vector>
+#include <map>
 
 namespace uhca::hca {
 
@@ -14,31 +14,46 @@ class yield_requests {
 public:
     yield_requests(memory::tables& shared, os::event_loop& loop) : _shared(shared), _loop(loop) {}
 
-    void ask(memory::process_id process) {
-        std::atomic<std::uint64_t>& chores = _shared.process(process).chores;
-        if ((chores.load() & hw::packets_flowing) != 0) {
-            return;
+    void count(memory::process_id process, std::uint64_t bytes) {
+        if (_bytes.empty()) {
+            begin_term();
         }
-        chores.fetch_or(hw::packets_flowing);
-        if (_asked.empty()) {
-            _withdrawal = _loop.after(term, [this] { withdraw(); });
+        const auto [entry, is_new] = _bytes.try_emplace(process, 0);
+        entry->second += bytes;
+        if (is_new) {
+            _shared.process(process).chores.fetch_or(hw::packets_flowing);
         }
-        _asked.push_back(process);
     }
 
 private:
-    static constexpr std::chrono::milliseconds term{20};
+    // More than an exchange of short messages comes to, whose latency a nap would multiply.
+    static constexpr std::chrono::milliseconds term{5};
+    static constexpr std::uint64_t bulk = 2U << 20;
 
-    void withdraw() {
-        for (const memory::process_id process : std::exchange(_asked, {})) {
-            _shared.process(process).chores.fetch_and(~hw::packets_flowing);
+    void begin_term() {
+        _end_of_term = _loop.after(term, [this] { end_term(); });
+    }
+
+    void end_term() {
+        for (auto at = _bytes.begin(); at != _bytes.end();) {
+            std::atomic<std::uint64_t>& chores = _shared.process(at->first).chores;
+            if (at->second >= bulk) {
+                chores.fetch_or(hw::packets_in_bulk);
+                (at++)->second = 0;
+            } else {
+                chores.fetch_and(~hw::packet_bits);
+                at = _bytes.erase(at);
+            }
+        }
+        if (!_bytes.empty()) {
+            begin_term();
         }
     }
 
     memory::tables& _shared;
     os::event_loop& _loop;
-    std::vector<memory::process_id> _asked;
-    os::event_loop::wait _withdrawal;
+    std::map<memory::process_id, std::uint64_t> _bytes; // in this term
+    os::event_loop::wait _end_of_term;
 };
 
 } // namespace uhca::hca

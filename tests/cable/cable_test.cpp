@@ -332,45 +332,50 @@ TEST_F(cable, a_peer_that_asks_and_never_reads_fills_no_memory) {
     EXPECT_LT(kibibytes_written(), when_full + 8192);
 }
 
+stream noise(std::mt19937_64& random, std::size_t size) {
+    stream made(size);
+    std::ranges::generate(
+        made, [&] { return static_cast<std::byte>(random() % 3 == 0 ? random() : random() % 4); });
+    return made;
+}
+
+// Anything but a Set: a peer with the key may manage the subnet, and so break it.
+stream any_smp(std::mt19937_64& random) {
+    ib::mad mad = node_info_request();
+    for (int bytes = 0; bytes < 4; ++bytes) {
+        mad.at(random() % 2 == 0 ? random() % 36 : 128 + (random() % 4)) =
+            static_cast<std::uint8_t>(random() % 40);
+    }
+    return smp_frame(mad.method() == ib::mad_method::set ? node_info_request() : mad);
+}
+
+stream any_frame(std::mt19937_64& random) {
+    if (random() % 2 == 0) {
+        return any_smp(random);
+    }
+    if (random() % 100 == 0) {
+        return framed(static_cast<frame_kind>(random() % 7), noise(random, random() % 80));
+    }
+    return packet_frame(
+        {.dlid =
+             static_cast<ib::lid>(random() % 2 == 0 ? random() % 5 : 0xc000 + (random() % 0x4000)),
+         .slid = static_cast<ib::lid>(random() % 5),
+         .has_grh = random() % 4 == 0,
+         .service = static_cast<hw::transport>(random() % 4),
+         .kind = static_cast<ib::operation>(random() % 21),
+         .pkey = ib::default_pkey,
+         .destination_qpn = static_cast<std::uint32_t>(random() >> (40 + (random() % 24))),
+         .qkey = ib::general_services_qkey},
+        noise(random, random() % 2 == 0 ? ib::mad_size : random() % 4097));
+}
+
 TEST_F(cable, fuzzed_frames_leave_the_fabric_working) {
     const std::string address = near.listen(key);
     std::mt19937_64 random{seed()};
-    const auto noise = [&](std::size_t size) {
-        stream made(size);
-        std::ranges::generate(made, [&] {
-            return static_cast<std::byte>(random() % 3 == 0 ? random() : random() % 4);
-        });
-        return made;
-    };
-    const auto any_frame = [&] {
-        if (random() % 2 ==
-            0) { // a MAD, which may be anything but a Set: a peer with the key may manage
-            ib::mad mad = node_info_request();
-            for (int bytes = 0; bytes < 4; ++bytes) {
-                mad.at(random() % 2 == 0 ? random() % 36 : 128 + (random() % 4)) =
-                    static_cast<std::uint8_t>(random() % 40);
-            }
-            return smp_frame(mad.method() == ib::mad_method::set ? node_info_request() : mad);
-        }
-        if (random() % 100 == 0) {
-            return framed(static_cast<frame_kind>(random() % 7), noise(random() % 80));
-        }
-        return packet_frame(
-            {.dlid = static_cast<ib::lid>(random() % 2 == 0 ? random() % 5
-                                                            : 0xc000 + (random() % 0x4000)),
-             .slid = static_cast<ib::lid>(random() % 5),
-             .has_grh = random() % 4 == 0,
-             .service = static_cast<hw::transport>(random() % 4),
-             .kind = static_cast<ib::operation>(random() % 21),
-             .pkey = ib::default_pkey,
-             .destination_qpn = static_cast<std::uint32_t>(random() >> (40 + (random() % 24))),
-             .qkey = ib::general_services_qkey},
-            noise(random() % 2 == 0 ? ib::mad_size : random() % 4097));
-    };
     for (int connections = long_run() ? 2000 : 40; connections > 0; --connections) {
         impostor peer{address, key};
         peer.greet();
-        for (int frames = 0; frames < 100 && peer.say(any_frame()); ++frames) {
+        for (int frames = 0; frames < 100 && peer.say(any_frame(random)); ++frames) {
         }
         peer.say(framed(frame_kind{0}, {}));
         ASSERT_TRUE(peer.is_hung_up_on());

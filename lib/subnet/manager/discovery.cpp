@@ -50,7 +50,7 @@ void discovery::visit(station& found, const directed_path& path) {
     } else if (found.is_stale) {
         _smps.later([this, &found] { read_ports(found); });
     } else if (path.empty()) {
-        follow(found, 0, false);
+        _smps.later([this, &found] { follow(found, 0, false); });
     }
 }
 

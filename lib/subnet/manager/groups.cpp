@@ -17,10 +17,14 @@ constexpr std::size_t broadcast_index = 0;
 constexpr std::uint8_t link_local_scope = 2;
 constexpr limits usual_limits{.mtu = 4, .megabits = 10'000, .lifetime = packet_lifetime};
 
-constexpr std::uint64_t joining_components = record::port_gid.bit | record::join_state.bit;
-constexpr std::uint64_t creating_components = record::qkey.bit | record::pkey.bit |
-                                              record::traffic_class.bit |
-                                              record::service_level.bit | record::flow_label.bit;
+template <typename... Components>
+constexpr std::uint64_t bits_of(const Components&... /*fields*/) {
+    return (Components::bit | ...);
+}
+
+constexpr std::uint64_t joining_components = bits_of(record::port_gid, record::join_state);
+constexpr std::uint64_t creating_components = bits_of(
+    record::qkey, record::pkey, record::traffic_class, record::service_level, record::flow_label);
 
 ib::lid lid_of(std::size_t index) {
     return static_cast<ib::lid>(ib::first_multicast_lid + index);
@@ -183,7 +187,7 @@ multicast_groups::verdict multicast_groups::admit(std::size_t index, const reque
 }
 
 multicast_groups::verdict multicast_groups::leave(const request& wanted) {
-    if (!has_all(wanted, joining_components | record::mgid.bit)) {
+    if (!has_all(wanted, joining_components | bits_of(record::mgid))) {
         return {status::insufficient_components};
     }
     const station* member = applicant(wanted);

@@ -98,8 +98,8 @@ port* manager::claim_island(port& start) {
         has_manager = has_manager || _island_of[index] != island;
     };
     claim(start);
-    for (std::size_t next = 0; next < found.size(); ++next) {
-        port& end = *found[next];
+    for (std::size_t next = 0; next < found.size();) {
+        port& end = *found[next++];
         for (const port& each :
              end.owner.is_switch() ? std::span{end.owner.ports} : std::span{&end, 1}) {
             if (each.peer != nullptr) {

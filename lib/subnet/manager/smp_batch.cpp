@@ -69,8 +69,8 @@ void smp_batch::then(action next) {
 }
 
 void smp_batch::abandon() {
-    _agent.emplace(_mads, _seat,
-                   mad_registration{.management_class = ib::mad_class::subnet_directed_route});
+    _agent = std::make_unique<mad_agent>(
+        _mads, _seat, mad_registration{.management_class = ib::mad_class::subnet_directed_route});
     _jobs.clear();
     _next = {};
     _under_way = 0;

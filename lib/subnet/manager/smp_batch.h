@@ -50,7 +50,7 @@ private:
 
     mad_layer& _mads;
     port& _seat;
-    std::optional<mad_agent> _agent;
+    std::unique_ptr<mad_agent> _agent;
     std::deque<action> _jobs;
     action _next;
     std::size_t _under_way = 0;

@@ -321,7 +321,7 @@ void subnet_manager::become_master() {
                 ? "the built-in manager takes over: the master has gone"
                 : "the built-in manager is master");
     _state = manager_state::master;
-    _administrator.emplace(_mads, _seat, _chart, _report, [this] {
+    _administrator = std::make_unique<administrator>(_mads, _seat, _chart, _report, [this] {
         if (!is_busy() && !_is_waiting) {
             serve_clients();
         }

@@ -72,7 +72,7 @@ private:
     router _router;
     smp_batch _smps;
     discovery _discovery;
-    std::optional<administrator> _administrator;
+    std::unique_ptr<administrator> _administrator; // while it is master
 
     manager_state _state = manager_state::discovering;
     bool _is_busy = false;

@@ -5,6 +5,9 @@ find_package(GTest REQUIRED)
 
 set(uhca_bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/uhca)
 
+# Optimising the cases would take longer than running them.
+add_compile_options(-O0)
+
 # The axes of the test matrix, and the values that the default run covers.
 set(uhca_axis_chip arbel tavor)
 set(uhca_axis_ways all vm mem)

@@ -18,7 +18,7 @@ namespace {
 using fabric::listed_port;
 using json = nlohmann::ordered_json;
 
-struct options {
+struct addr_options {
     std::optional<std::string> address;
     std::optional<std::string> node;
     bool as_json = false;
@@ -76,7 +76,7 @@ std::string readable(const listed_port& port) {
     return lines;
 }
 
-void print_ports(const options& chosen, const std::vector<listed_port>& ports) {
+void print_ports(const addr_options& chosen, const std::vector<listed_port>& ports) {
     json objects = json::array();
     std::string lines;
     for (const listed_port& port : ports) {
@@ -107,7 +107,8 @@ ib::gid look_up(fabric::control_connection& daemon, const std::string& host,
     return *gid;
 }
 
-void print_owner(const options& chosen, const ib::gid& gid, const std::vector<listed_port>& ports) {
+void print_owner(const addr_options& chosen, const ib::gid& gid,
+                 const std::vector<listed_port>& ports) {
     const auto owner =
         std::ranges::find(ports, gid, [](const listed_port& port) { return port.identity.gid; });
     const bool is_here = owner != ports.end();
@@ -123,7 +124,7 @@ void print_owner(const options& chosen, const ib::gid& gid, const std::vector<li
     }
 }
 
-void print_addresses(const options& chosen) {
+void print_addresses(const addr_options& chosen) {
     fabric::ask(inherited_folder(),
                 [&](const std::filesystem::path&, fabric::control_connection& daemon) {
                     // A member may have changed its namespace since `uhca run`.

@@ -15,7 +15,7 @@ namespace {
 namespace cable = fabric::cable;
 using fabric::words_of;
 
-struct options {
+struct cable_options {
     std::string address;
     std::string key_file;
 };
@@ -54,21 +54,21 @@ std::string socket_addresses(const std::string& address, bool allows_port_0) {
     return words;
 }
 
-std::string lay(cable::verb verb, const options& chosen) {
+std::string lay(cable::verb verb, const cable_options& chosen) {
     const std::string addresses = socket_addresses(chosen.address, verb == cable::verb::listen);
     return ask_service("cables", words_of(verb, chosen.address, cable::read_key(chosen.key_file)) +
                                      addresses);
 }
 
-void make_key(const options& chosen) {
+void make_key(const cable_options& chosen) {
     cable::write_new_key(chosen.key_file);
 }
 
-void listen(const options& chosen) {
+void listen(const cable_options& chosen) {
     print(printable(lay(cable::verb::listen, chosen)) + "\n");
 }
 
-void connect(const options& chosen) {
+void connect(const cable_options& chosen) {
     lay(cable::verb::connect, chosen);
     if (const std::string trouble =
             ask_service("cables", words_of(cable::verb::await, chosen.address));
@@ -78,11 +78,12 @@ void connect(const options& chosen) {
     }
 }
 
-void remove(const options& chosen) {
+void remove_cable(const cable_options& chosen) {
     static_cast<void>(ask_service("cables", words_of(cable::verb::remove, chosen.address)));
 }
 
-void add_end(const subcommand& command, void (*action)(const options&), const char* address_help) {
+void add_end(const subcommand& command, void (*action)(const cable_options&),
+             const char* address_help) {
     auto& chosen = command.runs(action);
     command.option("ADDRESS", "HOST:PORT", chosen.address, address_help);
     command.option("--key", "FILE", chosen.key_file, "The key, which both ends must have");
@@ -102,7 +103,7 @@ void add_cable(const subcommand& uhca) {
             "Where it listens");
     const subcommand removal =
         command.add("remove", "Remove a cable, or a listener with its cables");
-    removal.option("ADDRESS", "HOST:PORT", removal.runs(remove).address,
+    removal.option("ADDRESS", "HOST:PORT", removal.runs(remove_cable).address,
                    "As 'uhca status' shows it");
 }
 

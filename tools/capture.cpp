@@ -22,7 +22,7 @@ constexpr int look_period_ms = 10;
 // How long a reader may stall, once the capture has been told to end.
 constexpr unsigned patience_seconds = 3;
 
-struct options {
+struct capture_options {
     std::string path;
     std::optional<std::string> node;
     std::optional<std::uint64_t> qpn;
@@ -96,7 +96,7 @@ std::string scope_of(const std::string& node, std::optional<std::uint64_t> qpn) 
     return node.empty() ? "the whole fabric" : node;
 }
 
-void capture(const options& chosen) {
+void capture(const capture_options& chosen) {
     const std::uint64_t buffer_mib = chosen.buffer_mib.value_or(usual_buffer_mib);
     if (buffer_mib == 0 || buffer_mib > largest_buffer_mib) {
         throw usage_error{fmt::format("--buffer takes 1 to {} MiB", largest_buffer_mib)};

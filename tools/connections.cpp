@@ -12,7 +12,7 @@ namespace {
 
 using json = nlohmann::ordered_json;
 
-struct options {
+struct connections_options {
     bool as_json = false;
 };
 
@@ -63,7 +63,7 @@ std::string json_of(const std::vector<endpoint>& all) {
     return list.dump(2, ' ', false, json::error_handler_t::replace) + "\n";
 }
 
-void print_connections(const options& chosen) {
+void print_connections(const connections_options& chosen) {
     const std::string answer = ask_service("connections", {});
     std::vector<endpoint> all;
     for (fabric::word_reader words{answer}; !words.at_end();) {

@@ -16,7 +16,7 @@ namespace {
 using fabric::controller_request;
 using fabric::words_of;
 
-struct options {
+struct controller_options {
     std::optional<std::string> node;
     std::optional<std::string> description;
     std::optional<std::uint64_t> guid;
@@ -27,7 +27,8 @@ struct options {
     std::uint64_t slot = 0;
 };
 
-std::string ask(const options& chosen, controller_request kind, const std::string& words = {}) {
+std::string ask(const controller_options& chosen, controller_request kind,
+                const std::string& words = {}) {
     std::string answer;
     fabric::ask(inherited_folder(), [&](const std::filesystem::path&,
                                         fabric::control_connection& daemon) {
@@ -70,7 +71,7 @@ void print_controllers(const std::string& answer) {
     }
 }
 
-void add(const options& chosen) {
+void declare_controller(const controller_options& chosen) {
     subnet::io_controller controller{{chosen.guid.value_or(0)}, chosen.description.value_or("")};
     take_code(controller.profile.io_class, chosen.io_class, "--class");
     take_code(controller.profile.io_subclass, chosen.io_subclass, "--subclass");
@@ -79,16 +80,17 @@ void add(const options& chosen) {
     print_controllers(ask(chosen, controller_request::add, fabric::controller_words(controller)));
 }
 
-void remove(const options& chosen) {
+void remove_controller(const controller_options& chosen) {
     ask(chosen, controller_request::remove, words_of(chosen.slot));
 }
 
-void list(const options& chosen) {
+void list_controllers(const controller_options& chosen) {
     print_controllers(ask(chosen, controller_request::list));
 }
 
-options& on_a_host(const subcommand& command, void (*action)(const options&)) {
-    options& chosen = command.runs(action);
+controller_options& on_a_host(const subcommand& command,
+                              void (*action)(const controller_options&)) {
+    controller_options& chosen = command.runs(action);
     command.option("--node", "NAME", chosen.node, "The host (default: $UHCA_NODE, or the first)");
     return chosen;
 }
@@ -99,7 +101,7 @@ void add_controller(const subcommand& uhca) {
     const subcommand all = uhca.add("controller", "Declare the I/O controllers of a host");
 
     const subcommand adding = all.add("add", "Add one; by default an SRP target with one service");
-    options& added = on_a_host(adding, add);
+    controller_options& added = on_a_host(adding, declare_controller);
     adding.option("SERVICE", "NAME=ID", added.services, "Its service entries");
     adding.option("--description", "TEXT", added.description, "Its ID string");
     adding.option("--guid", "GUID", added.guid, "Its GUID (default: made from the host's)");
@@ -108,9 +110,9 @@ void add_controller(const subcommand& uhca) {
     adding.option("--protocol", "CODE", added.protocol, "Its protocol (default: 0x0108)");
 
     const subcommand removing = all.add("remove", "Remove one");
-    removing.option("SLOT", "", on_a_host(removing, remove).slot, "As 'list' shows it");
+    removing.option("SLOT", "", on_a_host(removing, remove_controller).slot, "As 'list' shows it");
 
-    on_a_host(all.add("list", "List them"), list);
+    on_a_host(all.add("list", "List them"), list_controllers);
 }
 
 } // namespace uhca::tool

@@ -15,10 +15,11 @@
 namespace uhca::tool {
 namespace {
 
+using json = nlohmann::ordered_json;
 using namespace std::chrono_literals;
 using subnet::event;
 
-struct options {
+struct events_options {
     bool follows = false;
     bool as_json = false;
 };
@@ -42,7 +43,6 @@ std::string readable_line(const event& each) {
 }
 
 std::string json_line(const event& each) {
-    using json = nlohmann::ordered_json;
     const json object{{"time", std::chrono::duration<double>{each.time.time_since_epoch()}.count()},
                       {"kind", each.kind},
                       {"node", each.node},
@@ -51,7 +51,7 @@ std::string json_line(const event& each) {
     return object.dump(-1, ' ', false, json::error_handler_t::replace) + "\n";
 }
 
-void print_events(const options& chosen) {
+void print_events(const events_options& chosen) {
     std::uint64_t seen = 0;
     const auto print_news = [&](fabric::control_connection& daemon, bool wants_bell) {
         auto [text, bell] = daemon.ask("events", fabric::words_of(seen, wants_bell));

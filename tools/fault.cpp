@@ -15,6 +15,7 @@
 namespace uhca::tool {
 namespace {
 
+using json = nlohmann::ordered_json;
 using fabric::control_connection;
 using fabric::fault_id;
 using fabric::fault_kind;
@@ -100,7 +101,6 @@ void add(const add_options& chosen) {
 }
 
 void list(const list_options& chosen) {
-    using json = nlohmann::ordered_json;
     std::vector<fabric::fault_report> faults;
     with_daemon([&](control_connection& daemon) { faults = fabric::list_faults(daemon, {}); });
     json objects = json::array();

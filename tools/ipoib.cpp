@@ -12,7 +12,7 @@
 namespace uhca::tool {
 namespace {
 
-struct options {
+struct ipoib_options {
     std::optional<std::string> node;
     std::optional<std::string> name;
     std::optional<std::uint64_t> port;
@@ -34,7 +34,7 @@ void check_address(const std::string& text) {
     }
 }
 
-void run_ipoib(const options& chosen) {
+void run_ipoib(const ipoib_options& chosen) {
     constexpr std::uint64_t full_member = 0x8000;
     const std::string name = chosen.name.value_or("ib0");
     const std::uint64_t port = chosen.port.value_or(1);

@@ -6,16 +6,16 @@
 namespace uhca::tool {
 namespace {
 
-struct options {
+struct link_options {
     std::string port;
 };
 
 template <bool IsPlugged>
-void set_plugged(const options& chosen) {
+void set_plugged(const link_options& chosen) {
     static_cast<void>(ask_service("link", fabric::words_of(chosen.port, IsPlugged)));
 }
 
-void add_port(const subcommand& command, options& chosen) {
+void add_port(const subcommand& command, link_options& chosen) {
     command.option("PORT", "NODE:PORT", chosen.port,
                    "Either end of the cable. NODE is a host's or switch's name, or its GUID");
 }

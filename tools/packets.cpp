@@ -7,11 +7,11 @@
 namespace uhca::tool {
 namespace {
 
-struct options {
+struct packets_options {
     std::optional<std::string> setting;
 };
 
-void set_or_show(const options& chosen) {
+void set_or_show(const packets_options& chosen) {
     const std::string answer = ask_service(
         "packets", chosen.setting ? fabric::words_of(chosen.setting == "on") : std::string{});
     if (!chosen.setting) {

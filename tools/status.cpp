@@ -9,7 +9,7 @@
 namespace uhca::tool {
 namespace {
 
-using nlohmann::json;
+using json = nlohmann::ordered_json;
 
 std::string text(const json& object, const char* key) {
     return printable(object.at(key).get<std::string>());

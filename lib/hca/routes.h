@@ -124,6 +124,12 @@ template <typename Cross = just_look>
            ((tables.multicast[group][port / per_mask].get() >> (port % per_mask)) & 1) != 0;
 }
 
+[[nodiscard]] inline bool forwards_multicast(const forwarding_tables& tables, ib::lid group,
+                                             const wired_port& out, bool is_open) {
+    return (is_open && out.number != 0 && !out.is_remote.get()) ||
+           is_listed(tables, group, out.number);
+}
+
 // Follows a multicast LID, and calls `reach(route_end)` for each end port at which a copy arrives
 // and each cable by which one leaves. The sender's own port is not among them. Each switch passes
 // on one copy at most, however its tables loop.
@@ -144,9 +150,6 @@ void walk_multicast(wiring& subnet, port_id from, packet_address to, route_start
     std::bitset<max_switches> visited;
     const bool is_open = subnet.open_multicast.get() && start == route_start::sent;
 
-    const auto is_flooded = [is_open](const wired_port& out) {
-        return is_open && out.number != 0 && !out.is_remote.get();
-    };
     const auto enter = [&](wired_port& in, bool is_marked) {
         if (refuses(in, to)) {
             return;
@@ -186,7 +189,7 @@ void walk_multicast(wiring& subnet, port_id from, packet_address to, route_start
             continue;
         }
         wired_port& out = subnet.sibling(*here.in, number);
-        if (number != here.in->number && (is_flooded(out) || is_listed(tables, to.dlid, number))) {
+        if (number != here.in->number && forwards_multicast(tables, to.dlid, out, is_open)) {
             leave_by(out, here.is_marked);
         }
     }

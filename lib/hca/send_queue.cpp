@@ -130,12 +130,12 @@ report(device& dev, host& on, qp& pair, requester_bearings& from, attempt made) 
     if (has_failed) [[unlikely]] {
         writer.describe_error(pair, true, static_cast<syndrome>(made.result), wqe);
     } else {
-        hw::cqe& entry = writer.entry();
-        entry.local_qpn = pair.context.local_qpn;
-        entry.byte_count = hw::be32{made.length};
-        entry.wqe = hw::be32{wqe};
-        entry.opcode = static_cast<std::uint8_t>(head.opcode);
-        entry.side = hw::cqe::send_side;
+        hw::cqe& written = writer.entry();
+        written.local_qpn = pair.context.local_qpn;
+        written.byte_count = hw::be32{made.length};
+        written.wqe = hw::be32{wqe};
+        written.opcode = static_cast<std::uint8_t>(head.opcode);
+        written.side = hw::cqe::send_side;
     }
     writer.commit_send(has_failed);
     return true;
@@ -178,6 +178,19 @@ template <bool IsDatagram>
         return pair.sq.has_head && may_join_train(pair.sq);
     });
     return unreported;
+}
+
+// False if the head still needs seeing to: it is then either untouched, or carried as `made` says.
+[[gnu::always_inline]] inline bool retires_by_train(device& dev, host& on, qp& pair,
+                                                    bearings& known, std::optional<attempt>& made) {
+    const std::uint16_t retired = pair.sq.retired;
+    const std::uint32_t length = known.from.service == hw::transport::ud
+                                     ? send_train<true>(dev, on, pair, known)
+                                     : send_train<false>(dev, on, pair, known);
+    if (length != 0) {
+        made = {outcome::done, length};
+    }
+    return length == 0 && pair.sq.retired != retired;
 }
 
 [[gnu::always_inline]] inline attempt try_head(device& dev, host& on, qp& pair, bearings& known) {
@@ -266,16 +279,8 @@ void announce_sends(device& dev, host& on, qp& pair, hw::doorbell bell) {
     while (sq.has_head) {
         std::optional<attempt> made;
         if (sq.progress.is_untouched() && pair.state() == hw::qp_state::rts) [[likely]] {
-            if (may_lead_train(sq, known)) {
-                const std::uint16_t retired = sq.retired;
-                if (const std::uint32_t length = known.from.service == hw::transport::ud
-                                                     ? send_train<true>(dev, on, pair, known)
-                                                     : send_train<false>(dev, on, pair, known);
-                    length != 0) {
-                    made = {outcome::done, length};
-                } else if (sq.retired != retired) {
-                    continue;
-                }
+            if (may_lead_train(sq, known) && retires_by_train(dev, on, pair, known, made)) {
+                continue;
             }
             if (!made) {
                 made = try_head(dev, on, pair, known);

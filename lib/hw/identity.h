@@ -21,5 +21,6 @@ struct card_identity {
 
 inline constexpr const char* device_name = "mthca0";
 inline constexpr std::uint32_t mellanox_oui = 0x02c9;
+inline constexpr std::uint16_t infiniscale_3 = 0xb924; // the switch chip of their time
 
 } // namespace uhca::hw

@@ -11,7 +11,6 @@
 namespace uhca::memory {
 namespace {
 
-constexpr int read_write = PROT_READ | PROT_WRITE;
 // Moving in steps bounds the memory that exists twice.
 constexpr std::uint64_t step_bytes = 32U << 20;
 

@@ -9,6 +9,8 @@
 
 namespace uhca::memory {
 
+inline constexpr int read_write = PROT_READ | PROT_WRITE;
+
 class arena {
 public:
     arena();

@@ -7,8 +7,6 @@
 namespace uhca::memory {
 namespace {
 
-constexpr int read_write = PROT_READ | PROT_WRITE;
-
 using os::at_scope_end;
 
 // A file's pages can be missing although they are mapped. A card finds that out when it pins them.

@@ -6,7 +6,6 @@
 namespace uhca::subnet {
 namespace {
 
-namespace header = ib::smp_header;
 using ib::mad_method;
 using ib::permissive_lid;
 
@@ -18,10 +17,6 @@ hca::traffic traffic_of(const management_datagram& datagram) {
     return {1, (local_route_header + ib::datagram_overhead_bytes + ib::mad_size +
                 (datagram.grh ? sizeof(ib::global_route_header) : 0)) /
                    4};
-}
-
-port& end_port_of(port& any) {
-    return any.owner.is_switch() ? any.owner.ports[0] : any;
 }
 
 attribute_handler handler_for(const ib::mad& request) {
@@ -156,18 +151,17 @@ private:
         port* out = _at->owner.find_port(path[pointer]);
         if (out == nullptr || out->number == 0 ||
             (!_at->owner.is_switch() && (_has_entered || out != _at))) {
-            lose("its directed route cannot go on from {} by port {}", _at->id,
-                        path[pointer]);
+            lose("its directed route cannot go on from {} by port {}", _at->id, path[pointer]);
             return leg::lost;
         }
-        header::hop_pointer.set(_mad, static_cast<std::uint8_t>(pointer));
+        ib::smp_header::hop_pointer.set(_mad, static_cast<std::uint8_t>(pointer));
         _datagram.slid = _datagram.dlid = permissive_lid;
         return leg_for(hca::cross_link(_subnet.wiring(), out->wired, address(), *this));
     }
 
     // A directed route may have a LID-routed part before it, and one after it.
     leg leave_path(unsigned pointer, ib::lid onward) {
-        header::hop_pointer.set(_mad, static_cast<std::uint8_t>(pointer));
+        ib::smp_header::hop_pointer.set(_mad, static_cast<std::uint8_t>(pointer));
         if (onward == permissive_lid) {
             return leg::arrives;
         }
@@ -178,20 +172,20 @@ private:
 
     // While it crosses link N of its path, in either direction, the hop pointer is N.
     leg follow_path() {
-        const unsigned hops = header::hop_count.of(_mad);
+        const unsigned hops = ib::smp_header::hop_count.of(_mad);
         const bool returns = ib::mad_header::returning.of(_mad);
-        const ib::lid origin = header::directed_slid.of(_mad);
-        const ib::lid target = header::directed_dlid.of(_mad);
+        const ib::lid origin = ib::smp_header::directed_slid.of(_mad);
+        const ib::lid target = ib::smp_header::directed_dlid.of(_mad);
         if (!_has_entered) {
-            header::hop_pointer.set(_mad, static_cast<std::uint8_t>(returns ? hops + 1 : 0));
+            ib::smp_header::hop_pointer.set(_mad,
+                                            static_cast<std::uint8_t>(returns ? hops + 1 : 0));
             if ((returns ? target : origin) == permissive_lid) {
                 _datagram.slid = _datagram.dlid = permissive_lid;
             }
         }
-        unsigned pointer = header::hop_pointer.of(_mad);
-        if (hops > header::max_hops || pointer > hops + 1) {
-            lose("its directed route has a hop count of {} and a pointer of {}", hops,
-                        pointer);
+        unsigned pointer = ib::smp_header::hop_pointer.of(_mad);
+        if (hops > ib::smp_header::max_hops || pointer > hops + 1) {
+            lose("its directed route has a hop count of {} and a pointer of {}", hops, pointer);
             return leg::lost;
         }
         leg last = _datagram.dlid != permissive_lid ? follow_lid() : leg::arrives;
@@ -200,18 +194,18 @@ private:
         }
         if (returns) {
             while (last == leg::arrives && pointer > 1) {
-                last = hop(--pointer, header::return_path.of(_mad));
+                last = hop(--pointer, ib::smp_header::return_path.of(_mad));
             }
             return last == leg::arrives ? leave_path(0, origin) : last;
         }
         while (last == leg::arrives) {
             if (pointer != 0) {
-                header::return_path.in(_mad)[pointer] = _at->number;
+                ib::smp_header::return_path.in(_mad)[pointer] = _at->number;
             }
             if (pointer == hops) {
                 return leave_path(hops + 1, target);
             }
-            last = hop(++pointer, header::initial_path.of(_mad));
+            last = hop(++pointer, ib::smp_header::initial_path.of(_mad));
         }
         return last;
     }

@@ -1,5 +1,6 @@
 #include "subnet/fat_tree.h"
 
+#include "hw/identity.h"
 #include "subnet/node.h"
 #include "subnet/topology_file.h"
 
@@ -13,9 +14,6 @@ using node_kind = topology::node_kind;
 
 constexpr std::uint64_t host_guids = 0x0002'c902'1000'0000;
 constexpr std::uint64_t switch_guids = 0x0002'c902'2000'0000;
-constexpr std::uint32_t mellanox = 0x02c9;
-constexpr std::uint16_t arbel = 0x6282;
-constexpr std::uint16_t infiniscale_3 = 0xb924;
 
 std::uint64_t capacity(std::uint64_t levels, std::uint64_t radix) {
     return radix * (radix / 2) * (levels == 3 ? radix / 2 : 1);
@@ -36,8 +34,10 @@ public:
         const std::size_t spines = groups_of(leaves_in_pod, leaves) * _half;
         const std::size_t cores = has_three_levels ? _half * _half : 0;
         const std::size_t switches = leaves + spines + cores;
-        if (const auto limit = limit_passed_by(hosts + switches, switches, hosts + 2 * _half * switches)) {
-            throw std::invalid_argument(fmt::format("this tree needs {} switches of {} ports, but {}", switches, 2 * _half, *limit));
+        if (const auto limit =
+                limit_passed_by(hosts + switches, switches, hosts + 2 * _half * switches)) {
+            throw std::invalid_argument(fmt::format(
+                "this tree needs {} switches of {} ports, but {}", switches, 2 * _half, *limit));
         }
         add(node_kind::host, "node", hosts);
         const std::size_t first_leaf = add(node_kind::switch_node, "leaf", leaves);
@@ -65,7 +65,8 @@ private:
             const std::string name = stem + std::to_string(number);
             const std::uint64_t guid = is_host ? host_guids + 4 * number : _next_switch_guid++;
             topology::node& added = _tree.nodes.emplace_back(topology::node{
-                kind, name, name, guid, guid, mellanox, is_host ? arbel : infiniscale_3});
+                kind, name, name, guid, guid, hw::mellanox_oui,
+                is_host ? hw::identity_of(hw::chip::arbel).pci_device : hw::infiniscale_3});
             added.ports.resize(1 + (is_host ? 1 : 2 * _half));
             added.ports[is_host ? 1 : 0].guid = is_host ? guid + 1 : guid;
         }

@@ -18,7 +18,6 @@ constexpr unsigned serial_bits = 18;
 constexpr unsigned fabric_bits = 40 - serial_bits;
 constexpr unsigned guid_alignment = 4;
 
-constexpr std::uint16_t infiniscale_3 = 0xb924;
 constexpr std::uint8_t largest_mtu = 5;
 // Managers read every port of a switch, so most fabrics are better off with a small one.
 constexpr unsigned first_switch_ports = 24;
@@ -45,13 +44,13 @@ void fill_in_defaults(node_settings& settings) {
     };
     fill_in(settings.system_guid, settings.guid);
     fill_in(settings.vendor, hw::mellanox_oui);
-    fill_in(settings.device, is_switch ? infiniscale_3 : hw::identity_of(settings.chip).pci_device);
+    fill_in(settings.device,
+            is_switch ? hw::infiniscale_3 : hw::identity_of(settings.chip).pci_device);
     fill_in(settings.mtu, is_switch ? largest_mtu : cards_mtu);
     if (settings.description.empty()) {
         settings.description = is_switch ? settings.name : settings.name + " " + hw::device_name;
     }
-    settings.description.resize(
-        std::min(settings.description.size(), sizeof(ib::smp_data)));
+    settings.description.resize(std::min(settings.description.size(), sizeof(ib::smp_data)));
 }
 
 void make_switch(node& added, hca::forwarding_tables& tables) {

@@ -120,4 +120,9 @@ inline bool port::is_end_port() const {
     return number == 0 || !owner.is_switch();
 }
 
+// The port that has the address: on a switch, port 0.
+[[nodiscard]] inline port& end_port_of(port& any) {
+    return any.owner.is_switch() ? any.owner.ports.front() : any;
+}
+
 } // namespace uhca::subnet

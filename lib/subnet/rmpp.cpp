@@ -3,23 +3,22 @@
 namespace uhca::subnet {
 namespace {
 
-namespace header = ib::rmpp_header;
 using ib::rmpp_status;
 using ib::rmpp_type;
 
 // The class's own header counts as payload, in every segment.
 std::size_t class_header_size(const ib::mad& packet) {
-    return ib::data_offset(packet.management_class()) - header::end;
+    return ib::data_offset(packet.management_class()) - ib::rmpp_header::end;
 }
 
 // The headers of `model`, with a new RMPP header and no data.
 ib::mad start_packet(ib::mad model, rmpp_type type) {
-    std::fill(model.begin() + ib::mad_header::size, model.begin() + header::end, 0);
+    std::fill(model.begin() + ib::mad_header::size, model.begin() + ib::rmpp_header::end, 0);
     std::ranges::fill(model.payload(), 0);
-    header::version.set(model, header::supported_version);
-    header::type.set(model, type);
-    header::response_time.set(model, header::no_response_time);
-    header::active.set(model, true);
+    ib::rmpp_header::version.set(model, ib::rmpp_header::supported_version);
+    ib::rmpp_header::type.set(model, type);
+    ib::rmpp_header::response_time.set(model, ib::rmpp_header::no_response_time);
+    ib::rmpp_header::active.set(model, true);
     return model;
 }
 
@@ -32,21 +31,21 @@ ib::mad reversed(ib::mad packet) {
 
 ib::mad make_ack(const ib::mad& model, std::uint32_t segment, std::uint32_t window_last) {
     ib::mad ack = start_packet(model, rmpp_type::ack);
-    header::segment.set(ack, segment);
-    header::window_last.set(ack, window_last);
+    ib::rmpp_header::segment.set(ack, segment);
+    ib::rmpp_header::window_last.set(ack, window_last);
     return ack;
 }
 
 ib::mad make_ending(const ib::mad& model, rmpp_status status) {
     ib::mad ending = start_packet(
         model, status == rmpp_status::out_of_resources ? rmpp_type::stop : rmpp_type::abort);
-    header::status.set(ending, status);
+    ib::rmpp_header::status.set(ending, status);
     return ending;
 }
 
 rmpp_status fault_in_data(const ib::mad& segment) {
-    const std::uint32_t number = header::segment.of(segment);
-    if (number == 0 || (number == 1) != header::first.of(segment)) {
+    const std::uint32_t number = ib::rmpp_header::segment.of(segment);
+    if (number == 0 || (number == 1) != ib::rmpp_header::first.of(segment)) {
         return rmpp_status::bad_segment_number;
     }
     return rmpp_status::normal;
@@ -54,8 +53,8 @@ rmpp_status fault_in_data(const ib::mad& segment) {
 
 // As in Linux, a length that makes no sense stands for a full segment.
 ib::const_mad_bytes data_in(const ib::mad& segment) {
-    const std::size_t stated = header::payload_length.of(segment);
-    if (!header::last.of(segment) || stated > ib::mad_size - header::end) {
+    const std::size_t stated = ib::rmpp_header::payload_length.of(segment);
+    if (!ib::rmpp_header::last.of(segment) || stated > ib::mad_size - ib::rmpp_header::end) {
         return segment.payload();
     }
     return segment.payload().first(stated - std::min(stated, class_header_size(segment)));
@@ -70,18 +69,18 @@ ib::mad head_of(ib::const_mad_bytes message) {
 }
 
 rmpp_status rmpp_fault_in(const ib::mad& packet) {
-    if (header::version.of(packet) != header::supported_version) {
+    if (ib::rmpp_header::version.of(packet) != ib::rmpp_header::supported_version) {
         return rmpp_status::unsupported_version;
     }
-    const bool has_status = header::status.of(packet) != rmpp_status::normal;
-    switch (header::type.of(packet)) {
+    const bool has_status = ib::rmpp_header::status.of(packet) != rmpp_status::normal;
+    switch (ib::rmpp_header::type.of(packet)) {
     case rmpp_type::data:
         return has_status ? rmpp_status::bad_status : fault_in_data(packet);
     case rmpp_type::ack:
         if (has_status) {
             return rmpp_status::bad_status;
         }
-        return header::window_last.of(packet) < header::segment.of(packet)
+        return ib::rmpp_header::window_last.of(packet) < ib::rmpp_header::segment.of(packet)
                    ? rmpp_status::window_too_small
                    : rmpp_status::normal;
     case rmpp_type::stop:
@@ -100,8 +99,9 @@ rmpp_sender::rmpp_sender(ib::const_mad_bytes message)
     const ib::const_mad_bytes data =
         message.subspan(std::min(message.size(), ib::data_offset(_head.management_class())));
     _data.assign(data.begin(), data.end());
-    _count =
-        data.empty() ? 1 : static_cast<std::uint32_t>((data.size() - 1) / _head.payload().size()) + 1;
+    _count = data.empty()
+                 ? 1
+                 : static_cast<std::uint32_t>((data.size() - 1) / _head.payload().size()) + 1;
 }
 
 std::optional<ib::mad> rmpp_sender::next_segment() {
@@ -113,19 +113,20 @@ std::optional<ib::mad> rmpp_sender::next_segment() {
     const std::size_t taken = std::min(rest.size(), segment.payload().size());
     std::ranges::copy(rest.first(taken), segment.payload().begin());
 
-    header::segment.set(segment, ++_sent);
-    header::first.set(segment, _sent == 1);
-    header::last.set(segment, _sent == _count);
+    ib::rmpp_header::segment.set(segment, ++_sent);
+    ib::rmpp_header::first.set(segment, _sent == 1);
+    ib::rmpp_header::last.set(segment, _sent == _count);
     if (_sent == 1 || _sent == _count) {
         const std::size_t headers = (_count - _sent + 1) * class_header_size(segment);
-        header::payload_length.set(segment, static_cast<std::uint32_t>(headers + rest.size()));
+        ib::rmpp_header::payload_length.set(segment,
+                                            static_cast<std::uint32_t>(headers + rest.size()));
     }
     return segment;
 }
 
 rmpp_status rmpp_sender::take_ack(const ib::mad& ack) {
-    const std::uint32_t segment = header::segment.of(ack);
-    const std::uint32_t window_last = header::window_last.of(ack);
+    const std::uint32_t segment = ib::rmpp_header::segment.of(ack);
+    const std::uint32_t window_last = ib::rmpp_header::window_last.of(ack);
     if (segment > std::min(_count, _window_last)) {
         return rmpp_status::segment_too_high;
     }
@@ -146,7 +147,7 @@ ib::mad rmpp_sender::give_up() const {
 }
 
 std::optional<ib::mad> rmpp_receiver::take_segment(const ib::mad& segment) {
-    const std::uint32_t number = header::segment.of(segment);
+    const std::uint32_t number = ib::rmpp_header::segment.of(segment);
     bool is_due = false;
     if (_is_complete || number != _received + 1) {
         // One ACK for a run of them tells the sender where to go on, and so does each repetition
@@ -160,7 +161,7 @@ std::optional<ib::mad> rmpp_receiver::take_segment(const ib::mad& segment) {
         const ib::const_mad_bytes data = data_in(segment);
         _message.insert(_message.end(), data.begin(), data.end());
         _has_reported = false;
-        _is_complete = header::last.of(segment);
+        _is_complete = ib::rmpp_header::last.of(segment);
         is_due = _is_complete || _received == _window_last;
         if (is_due && !_is_complete) {
             _window_last += rmpp_window;

@@ -8,20 +8,21 @@
 #include <map>
 
 namespace uhca::subnet {
-namespace {
 
 using ib::sa::path_record;
 
 // What a port's memberships depend on.
-struct standing {
+struct membership_basis {
     bool is_active;
     ib::lid lid;
     ib::lid manager;
 
-    explicit standing(const port& of)
+    explicit membership_basis(const port& of)
         : is_active(of.is_active()), lid(of.lid()), manager(of.sm_lid()) {}
-    bool operator==(const standing&) const = default;
+    bool operator==(const membership_basis&) const = default;
 };
+
+namespace {
 
 std::string subject_of(const path_query& wanted) {
     return wanted.has(path_record::dgid)
@@ -59,7 +60,7 @@ private:
         client(state& all, port& on) : line(all._loop, all._mads, all._log, on), last_seen(on) {}
 
         sa_line line;
-        standing last_seen;
+        membership_basis last_seen;
         std::list<membership> groups;
     };
 
@@ -72,7 +73,7 @@ private:
         if (found == _clients.end()) {
             return;
         }
-        const standing now{changed};
+        const membership_basis now{changed};
         const bool differs = std::exchange(found->second.last_seen, now) != now;
         if (now.is_active && (differs || what == port_change::reregister)) {
             std::ranges::for_each(found->second.groups, &membership::renew);

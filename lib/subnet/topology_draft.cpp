@@ -10,7 +10,6 @@ namespace uhca::subnet {
 namespace {
 
 using place = topology_draft::place;
-using plug = topology::plug;
 using node_kind = topology::node_kind;
 
 // Hands out each GUID once.
@@ -66,7 +65,7 @@ public:
 
 private:
     struct cable_end {
-        plug far;
+        topology::plug far;
         place at;
         topology_draft::abilities can;
     };
@@ -85,15 +84,15 @@ private:
         }
     }
 
-    [[nodiscard]] std::string name_of(plug end) const {
+    [[nodiscard]] std::string name_of(topology::plug end) const {
         return fmt::format("'{}'[{}]", _result.nodes[end.node].name, end.port);
     }
 
-    [[nodiscard]] topology::port& port_at(plug end) {
+    [[nodiscard]] topology::port& port_at(topology::plug end) {
         return _result.nodes[end.node].ports[end.port];
     }
 
-    [[nodiscard]] plug far_end_of(const topology_draft::port_line& line) const {
+    [[nodiscard]] topology::plug far_end_of(const topology_draft::port_line& line) const {
         if (const auto found = _connectors.find(line.far_name); found != _connectors.end()) {
             return found->second;
         }
@@ -113,7 +112,7 @@ private:
     }
 
     void take_cable(const topology_draft::port_line& line) {
-        const plug far = far_end_of(line);
+        const topology::plug far = far_end_of(line);
         if (far == line.near) {
             line.at.refuse(fmt::format("{} is cabled to itself", name_of(far)));
         }
@@ -123,7 +122,7 @@ private:
         learn(far, line.far_port, line.at);
     }
 
-    void plug_in(plug near, plug far, const topology_draft::port_line& line) {
+    void plug_in(topology::plug near, topology::plug far, const topology_draft::port_line& line) {
         cable_end& end = _ends.emplace(near, cable_end{far, line.at, line.can}).first->second;
         if (end.far != far) {
             line.at.refuse(fmt::format("{} is cabled to {} here, but to {} at {}", name_of(near),
@@ -140,7 +139,7 @@ private:
         narrow(end.can.speeds, line.can.speeds, "speed");
     }
 
-    void learn(plug end, const topology::port& stated, const place& at) {
+    void learn(topology::plug end, const topology::port& stated, const place& at) {
         if (_result.nodes[end.node].kind == node_kind::switch_node) {
             end.port = 0;
         }
@@ -208,7 +207,7 @@ private:
     }
 
     void check_lids() {
-        std::vector<std::optional<plug>> owners(ib::first_multicast_lid);
+        std::vector<std::optional<topology::plug>> owners(ib::first_multicast_lid);
         for (const auto& [end, at] : _lid_places) {
             const auto base = static_cast<unsigned>(port_at(end).lid);
             const unsigned count = base == 0 ? 0 : 1U << port_at(end).lmc;
@@ -226,7 +225,7 @@ private:
         }
     }
 
-    static topology::cable cable_of(plug near, const cable_end& end) {
+    static topology::cable cable_of(topology::plug near, const cable_end& end) {
         topology::cable made{near, end.far};
         if (end.can.lanes != 0) {
             made.lanes = static_cast<std::uint8_t>(std::bit_width(end.can.lanes) - 1);
@@ -240,10 +239,10 @@ private:
     topology_draft& _draft;
     topology _result;
     std::map<std::string, std::uint32_t> _named;
-    std::map<std::string, plug> _connectors;
-    std::map<plug, cable_end> _ends;
-    std::map<plug, place> _guid_places;
-    std::map<plug, place> _lid_places;
+    std::map<std::string, topology::plug> _connectors;
+    std::map<topology::plug, cable_end> _ends;
+    std::map<topology::plug, place> _guid_places;
+    std::map<topology::plug, place> _lid_places;
 };
 
 } // namespace

@@ -4,7 +4,6 @@ endif()
 
 add_executable(opensm_test opensm_test.cpp)
 target_link_libraries(opensm_test PRIVATE uhca_test_support)
-target_compile_options(opensm_test PRIVATE -O0)
 
 # Each suite starts on a subnet that no manager has touched.
 function(add_opensm_test suite)

@@ -5,7 +5,6 @@ add_executable(packets_test codec_test.cpp protocol_test.cpp test_bench.cpp traf
 target_link_libraries(packets_test PRIVATE uhca_test_support uhca_client uhca_fabric uhca_packet_engine
                                            rapidcheck ZLIB::ZLIB)
 
-target_compile_options(packets_test PRIVATE -O0)
 
 uhca_add_test(NAME packets COMMAND packets_test --gtest_brief=1 --gtest_filter=-traffic.*
               MATRIX chip ENVIRONMENT RC_PARAMS=seed=1)

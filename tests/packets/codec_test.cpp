@@ -11,13 +11,13 @@
 namespace uhca::test {
 namespace {
 
-using bytes = std::vector<std::byte>;
+using octets = std::vector<std::byte>;
 using hw::transport;
 using ib::operation;
 using ib::packet_fault;
 
-bytes from_hex(std::string_view text) {
-    bytes result;
+octets from_hex(std::string_view text) {
+    octets result;
     std::string digits{text};
     std::erase(digits, ' ');
     for (std::size_t at = 0; at < digits.size(); at += 2) {
@@ -26,40 +26,40 @@ bytes from_hex(std::string_view text) {
     return result;
 }
 
-bytes encoded(const ib::packet_headers& headers, std::span<const std::byte> payload = {}) {
-    bytes whole(ib::encoded_bytes(headers, payload.size()));
+octets encoded(const ib::packet_headers& headers, std::span<const std::byte> payload = {}) {
+    octets whole(ib::encoded_bytes(headers, payload.size()));
     ib::encode({headers, payload}, whole);
     return whole;
 }
 
-packet_fault fault_of(const bytes& whole) {
+packet_fault fault_of(const octets& whole) {
     ib::packet found{};
     return ib::decode(whole, found);
 }
 
 // What follows the LRH and the BTH, without the ICRC.
-bytes extensions_of(ib::packet_headers headers, transport service, operation kind) {
+octets extensions_of(ib::packet_headers headers, transport service, operation kind) {
     headers.service = service;
     headers.kind = kind;
-    const bytes whole = encoded(headers);
+    const octets whole = encoded(headers);
     return {whole.begin() + 20, whole.end() - 4};
 }
 
 // The local packet of chapter 7.8.4 of the standard, with the two CRCs given there.
 TEST(codec, writes_the_standards_example) {
-    const bytes whole = encoded({.virtual_lane = 7,
-                                 .service_level = 1,
-                                 .dlid = ib::lid{0x375c},
-                                 .slid = ib::lid{0x17d2},
-                                 .service = transport::rc,
-                                 .kind = operation::write_only,
-                                 .pkey = 0x2487,
-                                 .destination_qpn = 0x87b1b3,
-                                 .psn = 0x0dec2a,
-                                 .address = 0x01710a1c015d4002,
-                                 .rkey = 0x38f27a05,
-                                 .dma_length = 14},
-                                from_hex("bb884d85 fd5cfba4 728bc069 0ed4"));
+    const octets whole = encoded({.virtual_lane = 7,
+                                  .service_level = 1,
+                                  .dlid = ib::lid{0x375c},
+                                  .slid = ib::lid{0x17d2},
+                                  .service = transport::rc,
+                                  .kind = operation::write_only,
+                                  .pkey = 0x2487,
+                                  .destination_qpn = 0x87b1b3,
+                                  .psn = 0x0dec2a,
+                                  .address = 0x01710a1c015d4002,
+                                  .rkey = 0x38f27a05,
+                                  .dma_length = 14},
+                                 from_hex("bb884d85 fd5cfba4 728bc069 0ed4"));
     EXPECT_TRUE(same_bytes(whole, from_hex("7012375c 000e17d2 0a202487 0087b1b3 000dec2a"
                                            "01710a1c 015d4002 38f27a05 0000000e"
                                            "bb884d85 fd5cfba4 728bc069 0ed40000 9625b75a")));
@@ -98,7 +98,7 @@ TEST(codec, writes_each_extension_header) {
 }
 
 TEST(codec, the_icrc_of_a_global_packet_leaves_out_what_a_router_changes) {
-    const bytes whole = encoded(
+    const octets whole = encoded(
         {.virtual_lane = 3,
          .dlid = ib::lid{7},
          .slid = ib::lid{9},
@@ -110,7 +110,7 @@ TEST(codec, the_icrc_of_a_global_packet_leaves_out_what_a_router_changes) {
     EXPECT_TRUE(
         same_bytes(std::span{whole}.first(16), from_hex("30030007 010d0009 6abcdef1 04041b40")));
 
-    bytes masked(whole.begin(), whole.end() - 4);
+    octets masked(whole.begin(), whole.end() - 4);
     std::fill_n(masked.begin(), 12, std::byte{0xff}); // the LRH, the class and the flow label
     masked[8] = std::byte{0x6f};
     masked[15] = std::byte{0xff}; // the hop limit
@@ -121,10 +121,10 @@ TEST(codec, the_icrc_of_a_global_packet_leaves_out_what_a_router_changes) {
 }
 
 TEST(codec, a_flipped_bit_passes_only_in_a_variant_field_and_never_the_vcrc) {
-    const bytes whole =
+    const octets whole =
         encoded({.service = transport::rc, .kind = operation::send_only}, pattern(9, 1));
     for (std::size_t bit = 0; bit < 8 * whole.size(); ++bit) {
-        bytes damaged = whole;
+        octets damaged = whole;
         damaged[bit / 8] ^= std::byte{0x80} >> (bit % 8);
         const bool is_variant = bit < 4 || bit / 8 == 12;
         EXPECT_EQ(fault_of(damaged) == packet_fault::none, is_variant) << bit;
@@ -134,7 +134,7 @@ TEST(codec, a_flipped_bit_passes_only_in_a_variant_field_and_never_the_vcrc) {
 
 TEST(codec, names_what_is_wrong) {
     const auto with = [](std::size_t index, int value) {
-        bytes whole =
+        octets whole =
             encoded({.service = transport::rc, .kind = operation::send_only}, pattern(8, 1));
         whole[index] = static_cast<std::byte>(value);
         ib::seal(whole);
@@ -153,8 +153,8 @@ TEST(codec, names_what_is_wrong) {
 }
 
 // Bytes that get past the first checks, since wholly random ones never would.
-bytes plausible_packet() {
-    bytes whole(4 * *rc::gen::resize(100, rc::gen::inRange<std::size_t>(6, 40)));
+octets plausible_packet() {
+    octets whole(4 * *rc::gen::resize(100, rc::gen::inRange<std::size_t>(6, 40)));
     for (std::byte& each : whole) {
         each = static_cast<std::byte>(*rc::gen::resize(100, rc::gen::inRange(0, 256)));
     }
@@ -177,14 +177,14 @@ bytes plausible_packet() {
 }
 
 RC_GTEST_PROP(codec, whatever_is_decoded_lies_inside_the_packet_and_encodes_alike, ()) {
-    const bytes whole = plausible_packet();
+    const octets whole = plausible_packet();
     ib::packet found{};
     if (ib::decode(whole, found) != packet_fault::none) {
         return;
     }
     RC_ASSERT(found.payload.data() >= whole.data() + 20);
     RC_ASSERT(found.payload.data() + found.payload.size() <= whole.data() + whole.size() - 4);
-    const bytes again = encoded(found.headers, found.payload);
+    const octets again = encoded(found.headers, found.payload);
     RC_ASSERT(again.size() == whole.size());
     ib::packet second{};
     RC_ASSERT(ib::decode(again, second) == packet_fault::none);
@@ -193,7 +193,7 @@ RC_GTEST_PROP(codec, whatever_is_decoded_lies_inside_the_packet_and_encodes_alik
 }
 
 RC_GTEST_PROP(codec, a_packet_that_is_cut_short_or_lengthened_is_refused, ()) {
-    bytes whole = plausible_packet();
+    octets whole = plausible_packet();
     const std::size_t size = *rc::gen::resize(100, rc::gen::inRange<std::size_t>(0, 200));
     RC_PRE(size != whole.size());
     whole.resize(size);

@@ -2,7 +2,7 @@
 
 #include "driver/client.h"
 #include "fabric/control.h"
-#include "fabric/words.h"
+#include "fabric/fields.h"
 #include "os/names.h"
 #include "support/command.h"
 #include "support/expect.h"
@@ -177,10 +177,10 @@ protected:
 
     // On the link of this host's first port.
     static void add_fault(const std::string& kind, const arguments& options) {
-        arguments words{"fault", "add", kind,
-                        std::string{std::getenv(names::host_variable)} + ":1"};
-        words.insert(words.end(), options.begin(), options.end());
-        run_uhca(words);
+        arguments fields{"fault", "add", kind,
+                         std::string{std::getenv(names::host_variable)} + ":1"};
+        fields.insert(fields.end(), options.begin(), options.end());
+        run_uhca(fields);
     }
 
     // Starts a send that takes minutes, and returns once its first bytes have arrived.

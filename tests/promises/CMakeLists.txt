@@ -7,6 +7,9 @@ add_executable(promise_tests rig.cpp tracer.cpp
                              invisible_test.cpp memory_calls_test.cpp bytes_test.cpp
                              progress_test.cpp interruption_test.cpp ways_test.cpp)
 target_link_libraries(promise_tests PRIVATE uhca_test_support)
+# Each file has a size of its own, and the races need tight loops.
+set_target_properties(promise_tests PROPERTIES UNITY_BUILD OFF)
+target_compile_options(promise_tests PRIVATE -O1)
 # A sanitizer's own wrappers lie between ours and the kernel, so that no thread counts as parked.
 if(NOT UHCA_SANITIZE)
   target_sources(promise_tests PRIVATE late_adoption_test.cpp)

@@ -1,6 +1,7 @@
 find_package(fmt REQUIRED)
 
 add_library(provider_test_support STATIC extended.cpp)
+set_target_properties(provider_test_support PROPERTIES UNITY_BUILD OFF)
 target_link_libraries(provider_test_support PUBLIC uhca_test_support uhca_hw uhca_provider)
 
 # The mock card rings through a trapped page.

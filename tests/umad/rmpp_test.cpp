@@ -17,7 +17,7 @@ using ib::mad_method;
 using ib::rmpp_status;
 using ib::rmpp_type;
 
-constexpr ib::mad_class kind{0x33};
+constexpr ib::mad_class vendor_class{0x33};
 constexpr std::size_t headers = 40;
 constexpr std::size_t segment_data = 216;
 
@@ -84,7 +84,7 @@ void transfer_over_bad_link(std::mt19937_64& random, const message_bytes& messag
 TEST(rmpp_ends, any_message_crosses_a_link_that_loses_repeats_and_reorders) {
     std::mt19937_64 random{seed()};
     for (int round = 0; round < (long_run() ? 5000 : 90) && !HasFailure(); ++round) {
-        const std::array classes{kind, ib::mad_class::subnet_administration,
+        const std::array classes{vendor_class, ib::mad_class::subnet_administration,
                                  ib::mad_class::device_management};
         const ib::mad head = make_request(classes.at(round % 3), mad_method::set);
         const std::size_t whole_segments = random() % (round % 2 == 0 ? 4 : 150);
@@ -98,9 +98,9 @@ TEST(rmpp_ends, random_headers_never_make_a_message_longer_than_its_segments) {
     std::mt19937_64 random{seed()};
     for (int round = 0; round < (long_run() ? 100'000 : 1000); ++round) {
         subnet::rmpp_receiver receiver;
-        subnet::rmpp_sender sender{message_with(500, make_request(kind, mad_method::set))};
+        subnet::rmpp_sender sender{message_with(500, make_request(vendor_class, mad_method::set))};
         for (int step = 0; step < 20; ++step) {
-            ib::mad packet = make_request(kind, mad_method::set);
+            ib::mad packet = make_request(vendor_class, mad_method::set);
             header::version.set(packet, 1);
             header::type.set(packet, random() % 2 == 0 ? rmpp_type::data : rmpp_type::ack);
             header::first.set(packet, random() % 3 == 0);
@@ -124,7 +124,8 @@ TEST(rmpp_ends, random_headers_never_make_a_message_longer_than_its_segments) {
 class rmpp : public testing::Test {
 protected:
     static agent_options agent(std::uint32_t flags, std::vector<mad_method> methods = {}) {
-        return {.kind = kind, .methods = std::move(methods), .rmpp_version = 1, .flags = flags};
+        return {
+            .kind = vendor_class, .methods = std::move(methods), .rmpp_version = 1, .flags = flags};
     }
 
     umad_port client{1};
@@ -138,7 +139,7 @@ TEST_F(rmpp, messages_of_any_length_go_both_ways) {
     for (const std::size_t size : {0, 1, 216, 217, 3928, 3929, 65 * 216, 1 << 20}) {
         SCOPED_TRACE(size);
         client.send(asker, server.address(),
-                    message_with(size, make_request(kind, mad_method::set, ++transaction)),
+                    message_with(size, make_request(vendor_class, mad_method::set, ++transaction)),
                     {.timeout_ms = long_timeout_ms});
         const received request = server.receive();
         EXPECT_TRUE(after(headers, request.bytes) == data_of(size));
@@ -152,8 +153,9 @@ TEST_F(rmpp, a_short_read_gets_the_length_and_leaves_the_message) {
     std::ignore = server.add(agent(0, {mad_method::send}));
     for (const std::uint32_t size : {1000, 5}) {
         client.send(asker, server.address(),
-                    message_with(size, make_request(kind, mad_method::send, size)));
-        std::ignore = client.ask(asker, server.address(), make_request(kind, mad_method::get));
+                    message_with(size, make_request(vendor_class, mad_method::send, size)));
+        std::ignore =
+            client.ask(asker, server.address(), make_request(vendor_class, mad_method::get));
         ASSERT_TRUE(wait_readable(server.fd()));
     }
     message_bytes packet(umad_size() + 1039);
@@ -170,12 +172,12 @@ TEST_F(rmpp, long_messages_to_a_reader_that_does_not_read_are_bounded_too) {
     constexpr std::uint32_t sent = 10;
     const std::uint32_t asker = client.add(agent(0));
     const std::uint32_t reader = server.add(agent(0, {mad_method::send}));
-    message_bytes message = message_with(1 << 20, make_request(kind, mad_method::send));
+    message_bytes message = message_with(1 << 20, make_request(vendor_class, mad_method::send));
     for (std::uint32_t number = 0; number < sent; ++number) {
         ib::mad_header::transaction.set(message, number);
         client.send(asker, server.address(), message);
         // The same id is refused until the transfer has ended.
-        ib::mad probe = make_request(kind, mad_method::get, number);
+        ib::mad probe = make_request(vendor_class, mad_method::get, number);
         ib::mad_header::oui.set(probe, 1);
         ASSERT_TRUE(wait_until([&] {
             client.send(asker, server.address(), probe, {.timeout_ms = long_timeout_ms});
@@ -183,7 +185,7 @@ TEST_F(rmpp, long_messages_to_a_reader_that_does_not_read_are_bounded_too) {
                    (client.receive().head().transaction() & UINT32_MAX) == number;
         }));
     }
-    server.send(reader, client.address(), make_request(kind, mad_method::get),
+    server.send(reader, client.address(), make_request(vendor_class, mad_method::get),
                 {.timeout_ms = long_timeout_ms});
     std::uint32_t kept = 0;
     while (!server.receive().head().is_response()) {
@@ -197,7 +199,7 @@ class rmpp_by_hand : public rmpp {
 protected:
     [[nodiscard]] received start_sending(std::size_t size, send_options options) const {
         client.send(asker, server.address(),
-                    message_with(size, make_request(kind, mad_method::set)), options);
+                    message_with(size, make_request(vendor_class, mad_method::set)), options);
         return server.receive();
     }
 
@@ -214,7 +216,7 @@ protected:
     }
 
     [[nodiscard]] static ib::mad segment(std::uint32_t number) {
-        ib::mad packet = make_request(kind, mad_method::send);
+        ib::mad packet = make_request(vendor_class, mad_method::send);
         header::version.set(packet, 1);
         header::type.set(packet, rmpp_type::data);
         header::active.set(packet, true);

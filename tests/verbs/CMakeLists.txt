@@ -3,8 +3,6 @@ add_executable(verbs_test cq_test.cpp datagram_test.cpp device_test.cpp failure_
                           repetition_test.cpp srq_test.cpp transfer_test.cpp walk_script.cpp
                           walk_test.cpp)
 target_link_libraries(verbs_test PRIVATE uhca_test_support)
-# Optimising the cases would take longer than running them.
-target_compile_options(verbs_test PRIVATE -O0)
 
 uhca_add_test(NAME verbs COMMAND verbs_test --gtest_brief=1 --gtest_filter=-random_walk.*
               MATRIX chip ways provider)

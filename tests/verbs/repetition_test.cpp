@@ -7,7 +7,7 @@
 namespace uhca::test {
 namespace {
 
-constexpr std::size_t length = 16;
+constexpr std::size_t place_bytes = 16;
 
 class repetition : public loopback {
 protected:
@@ -15,7 +15,7 @@ protected:
     [[nodiscard]] std::vector<request> quiet_sends(std::size_t count) const {
         std::vector<request> list = numbered(count, to_receiver(IBV_WR_SEND));
         for (request& each : list) {
-            each.pieces = {sender.memory.piece(each.id * length, length)};
+            each.pieces = {sender.memory.piece(each.id * place_bytes, place_bytes)};
             each.flags = each.id + 1 == count ? IBV_SEND_SIGNALED : 0;
         }
         return list;
@@ -23,7 +23,7 @@ protected:
     [[nodiscard]] std::vector<receive_request> receives(std::size_t count) const {
         std::vector<receive_request> list = numbered(count, receive_request{});
         for (receive_request& each : list) {
-            each.pieces = {receiver.memory.piece(each.id * length, length)};
+            each.pieces = {receiver.memory.piece(each.id * place_bytes, place_bytes)};
         }
         return list;
     }
@@ -40,12 +40,13 @@ protected:
 TEST_F(repetition, source_that_leaves_its_region_fails_at_its_place) {
     warm_up();
     std::vector<request> sends = quiet_sends(5);
-    sends[2].pieces = {sender.memory.piece(sender.memory.bytes().size() - length + 1, length)};
+    sends[2].pieces = {
+        sender.memory.piece(sender.memory.bytes().size() - place_bytes + 1, place_bytes)};
     post_all(receiver.qp, receives(5));
     post_all(sender.qp, sends);
     EXPECT_TRUE(completes(sender.cq, IBV_WC_LOC_PROT_ERR, 2));
     EXPECT_TRUE(complete_in_order(receiver.cq, 2));
-    EXPECT_TRUE(all_zero(receiver.memory.bytes(2 * length, 3 * length)));
+    EXPECT_TRUE(all_zero(receiver.memory.bytes(2 * place_bytes, 3 * place_bytes)));
 }
 
 TEST_F(repetition, receive_before_its_region_or_too_short_fails_at_its_place) {
@@ -53,13 +54,13 @@ TEST_F(repetition, receive_before_its_region_or_too_short_fails_at_its_place) {
         warm_up();
         std::vector<receive_request> list = receives(5);
         list[2].pieces = {status == IBV_WC_LOC_PROT_ERR
-                              ? receiver.memory.piece(~std::size_t{0}, length)
-                              : receiver.memory.piece(2 * length, length - 1)};
+                              ? receiver.memory.piece(~std::size_t{0}, place_bytes)
+                              : receiver.memory.piece(2 * place_bytes, place_bytes - 1)};
         post_all(receiver.qp, list);
         post_all(sender.qp, quiet_sends(5));
         EXPECT_TRUE(complete_in_order(receiver.cq, 2));
         EXPECT_TRUE(completes(receiver.cq, status, 2));
-        EXPECT_TRUE(all_zero(receiver.memory.bytes(2 * length, 3 * length)));
+        EXPECT_TRUE(all_zero(receiver.memory.bytes(2 * place_bytes, 3 * place_bytes)));
     }
 }
 

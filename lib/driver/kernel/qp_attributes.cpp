@@ -1,9 +1,9 @@
 #include "driver/kernel/qp_attributes.h"
 
+#include "driver/kernel/require.h"
 #include "hca/paths.h"
 #include "hw/address_vector.h"
 #include "ib/link.h"
-#include "os/file.h"
 
 #include <cstring>
 
@@ -15,12 +15,6 @@ using hw::be32;
 using hw::qp_context;
 using hw::qp_path;
 using hw::transport;
-
-void require(bool condition) {
-    if (!condition) {
-        os::fail(EINVAL);
-    }
-}
 
 // Indexed by hw::qp_state, hw::migration_state and the device's rate code. The port runs at 10
 // Gb/s, at which Tavor's absolute rates and Arbel's fractions have the same codes.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "driver/kernel/kernel.h"
+#include "driver/kernel/require.h"
 #include "hca/upkeep.h"
 
 #include <infiniband/verbs.h>
@@ -87,11 +88,5 @@ void destroy(kernel& core, qp_object& qp);
 void attach_mcast(verbs_call& call);
 void detach_mcast(verbs_call& call);
 void leave_all_groups(kernel& core, qp_object& qp);
-
-inline void require(bool condition, int error = EINVAL) {
-    if (!condition) {
-        os::fail(error);
-    }
-}
 
 } // namespace uhca::driver

@@ -10,10 +10,6 @@ namespace {
 constexpr std::chrono::seconds others_patience{2};
 
 // A switch's ports all belong to one subnet, while each of an HCA's has its own.
-port& end_port_of(port& any) {
-    return any.owner.is_switch() ? any.owner.ports.front() : any;
-}
-
 } // namespace
 
 manager::manager(network& subnet, mad_layer& mads, event_log& log)

@@ -2,7 +2,7 @@
 
 #include "driver/client.h"
 #include "fabric/control.h"
-#include "fabric/fields.h"
+#include "fabric/words.h"
 #include "os/names.h"
 #include "support/command.h"
 #include "support/expect.h"

@@ -21,7 +21,8 @@ declare -A packages=(
             libgtest-dev librapidcheck-dev libseccomp-dev ibverbs-providers ibverbs-utils perftest
             qperf python3-pyverbs strace util-linux iproute2 ucx-utils openmpi-bin libopenmpi-dev
             hpcc netpipe-tcp netpipe-openmpi libfabric-bin fio dapl2-utils rdmacm-utils
-            libibumad-dev opensm libumad2sim0 tshark infiniband-diags srptools ibsim-utils iputils-ping iperf3'
+            libibumad-dev opensm libumad2sim0 tshark infiniband-diags srptools ibsim-utils
+            iputils-ping iperf3 zlib1g-dev'
     [systems]='bubblewrap gdb valgrind'
     [packaging]='debhelper debootstrap git lintian lowdown'
     [lint]='git clang-format-19 clang-tidy-22 shellcheck python3-flake8 mypy'

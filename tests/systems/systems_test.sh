@@ -89,29 +89,29 @@ case_unreachable() {
     quietly "$uhca" run -- true
 }
 
-# Each has namespaces and a /tmp of its own, and no capability.
-sandboxed() {
-    bwrap --unshare-all --cap-drop ALL --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp \
-        --ro-bind "$root" "$root" --ro-bind "$build" "$build" --bind "$UHCA_FABRIC" /tmp/shared \
-        --setenv UHCA_FABRIC /tmp/shared --chdir / --die-with-parent "$@"
+# sandbox ADDRESS: sets `box` to a launcher with namespaces and a /tmp of its own, and no capability.
+sandbox() {
+    # shellcheck disable=SC2016 # for the inner shell
+    box=(env "PATH=$PATH:/usr/sbin" unshare --map-root-user --net
+        sh -ec 'ip link set lo up; ip address add "$0/24" dev lo; exec "$@"' "$1"
+        bwrap --unshare-all --share-net --uid 1000 --cap-drop ALL --ro-bind / / --dev /dev --proc /proc
+        --tmpfs /tmp --ro-bind "$build" "$build" --bind "$UHCA_FABRIC" /tmp/shared
+        --setenv UHCA_FABRIC /tmp/shared --chdir / --die-with-parent)
 }
 
 # The sandboxes share no network, so the two ends meet through rdma_cm.
 case_sandboxes() {
-    "$uhca" up --node left
-    "$uhca" up --node right
-    export -f sandboxed
-    export root build
-    says '^CapEff:\s*0+$' bash -c 'sandboxed "$@"' - grep CapEff /proc/self/status
-    local address
-    address=$("$uhca" addr --json | grep -oE '127\.0\.0\.[2-9]' | head -1)
-    sandboxed timeout 100 "$uhca" run --node right -- rping -s -V -C 50 -S 20000 -d >server 2>&1 &
-    for _ in {1..3000}; do
-        ! grep -q rdma_listen server || break
+    "$uhca" up
+    sandbox 192.0.2.2
+    says '^CapEff:\s*0+$' "${box[@]}" grep CapEff /proc/self/status
+    timeout 100 "${box[@]}" "$uhca" run --node right -- rping -s -V -C 50 -S 20000 >server 2>&1 &
+    until [[ $("$uhca" connections) == *listen* ]]; do
+        kill -0 $! || fail "the server never listened: $(<server)"
         sleep 0.01
     done
-    says 'ping data: rdma-ping-49:' bash -c 'sandboxed "$@"' - "$uhca" run --node left -- \
-        rping -c -V -v -C 50 -S 20000 -a "$address"
+    sandbox 192.0.2.1
+    says 'ping data: rdma-ping-49:' "${box[@]}" "$uhca" run --node left -- \
+        rping -c -V -v -C 50 -S 20000 -a 192.0.2.2
     wait $! || fail "the server failed: $(<server)"
 }
 

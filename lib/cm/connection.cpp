@@ -246,7 +246,7 @@ void connection::ask_for_time(const envelope& origin, subject about) {
 
 void connection::repeat_rejection(const envelope& origin, subject about) {
     respond(origin, _rejection.value_or(
-                       rejection{_local_id, _remote_id, about, reject_reason::stale_connection}));
+                        rejection{_local_id, _remote_id, about, reject_reason::stale_connection}));
 }
 
 // A QP migrates without telling the CM, so what follows the set-up goes by both paths.
@@ -278,12 +278,14 @@ void connection::enter_time_wait() {
     _negotiating = negotiation::none;
     _repeater.stop();
     _manager.release_remote_qp(*this);
-    const std::uint8_t round_trip = std::min(_terms.paths.primary.way.ack_timeout, slow_service_time);
-    _time_wait = _manager.hca.after(std::max(ib::ack_timeout(round_trip), 2 * _times.interval), [this] {
-        const auto self = shared_from_this();
-        close();
-        tell(&connection_observer::left_time_wait);
-    });
+    const std::uint8_t round_trip =
+        std::min(_terms.paths.primary.way.ack_timeout, slow_service_time);
+    _time_wait =
+        _manager.hca.after(std::max(ib::ack_timeout(round_trip), 2 * _times.interval), [this] {
+            const auto self = shared_from_this();
+            close();
+            tell(&connection_observer::left_time_wait);
+        });
 }
 
 void connection::close() {

@@ -28,7 +28,8 @@ void connection::receive(const path_request& asked, const envelope& origin) {
         answer_with(path_status::invalid_comm_id);
         return;
     }
-    if (origin.transaction == _path_exchange.transaction && (_path_verdict || _negotiating == negotiation::theirs)) {
+    if (origin.transaction == _path_exchange.transaction &&
+        (_path_verdict || _negotiating == negotiation::theirs)) {
         if (_path_verdict) {
             answer_with(*_path_verdict);
         } else {

@@ -199,8 +199,9 @@ struct path_reply {
     padded_bytes<148> private_data{};
 };
 
-using message = std::variant<request, receipt, rejection, reply, ready_to_use, disconnect_request,
-                             disconnect_reply, lookup_request, lookup_reply, path_request, path_reply>;
+using message =
+    std::variant<request, receipt, rejection, reply, ready_to_use, disconnect_request,
+                 disconnect_reply, lookup_request, lookup_reply, path_request, path_reply>;
 
 [[nodiscard]] ib::mad encode(message content, std::uint64_t transaction);
 

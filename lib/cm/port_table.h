@@ -23,7 +23,8 @@ public:
     [[nodiscard]] bool is_contested(const binding& wanted) const;
 
     // The listener that would get a request for this IP address and port. Null if there is none.
-    [[nodiscard]] const binding* listener_for(port_space space, const socket_address& address) const;
+    [[nodiscard]] const binding* listener_for(port_space space,
+                                              const socket_address& address) const;
 
 private:
     // Linux's usual range for sockets.

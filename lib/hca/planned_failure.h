@@ -9,7 +9,10 @@ namespace uhca::hca {
 // Once for each WQE, before it has any effect. True if it is to fail with sq.planned.status.
 [[nodiscard]] inline bool fails_as_planned(device& dev, host& on, qp& pair) {
     planned_failure& plan = pair.sq.planned;
-    if (plan.countdown == 0 || --plan.countdown != 0) [[likely]] {
+    if (plan.countdown == 0) [[likely]] {
+        return false;
+    }
+    if (--plan.countdown != 0) {
         return false;
     }
     say_why(dev, fate::failed, only(on, pair), "an injected fault fails this request with {}",

@@ -4,6 +4,13 @@
 #include "hca/keys.h"
 
 namespace uhca::hca {
+namespace {
+
+std::uint32_t given_if(bool wanted, memory::right what) {
+    return wanted ? static_cast<std::uint32_t>(what) : 0;
+}
+
+} // namespace
 
 outcome bind_window(device& dev, host& on, const qp& pair, const key_space& keys,
                     const hw::bind_segment& segment) {
@@ -36,9 +43,7 @@ outcome bind_window(device& dev, host& on, const qp& pair, const key_space& keys
     }
 
     const std::uint32_t asked = bind.rights.value();
-    const auto given_if = [](bool wanted, right what) {
-        return wanted ? static_cast<std::uint32_t>(what) : 0;
-    };
+
     const std::uint32_t changing =
         given_if(hw::bind_segment::write.of(asked), right::remote_write) |
         given_if(hw::bind_segment::atomic.of(asked), right::remote_atomic);

@@ -25,7 +25,8 @@ public:
     daemon_session& operator=(const daemon_session&) = delete;
     ~daemon_session() = default;
 
-    [[nodiscard]] ticket find_path(const ib::gid& destination, std::uint16_t pkey, handler on_outcome);
+    [[nodiscard]] ticket find_path(const ib::gid& destination, std::uint16_t pkey,
+                                   handler on_outcome);
     [[nodiscard]] ticket join(const member_query& wanted, handler on_outcome);
     [[nodiscard]] ticket join_like_broadcast(const member_query& wanted, std::uint16_t pkey,
                                              handler on_outcome);

@@ -104,7 +104,8 @@ void datagram_port::take_events() {
 }
 
 void datagram_port::start(const port_state& port, std::uint32_t qkey, std::uint32_t mtu_bytes) {
-    const bool is_running = _mtu == mtu_bytes && _qkey == qkey && _port.pkey_index == port.pkey_index;
+    const bool is_running =
+        _mtu == mtu_bytes && _qkey == qkey && _port.pkey_index == port.pkey_index;
     _port = port;
     if (is_running) {
         return;

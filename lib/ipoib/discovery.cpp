@@ -92,7 +92,8 @@ std::optional<discovery> read_arp(const_bytes packet) {
         return std::nullopt;
     }
     return discovery{arp::operation.of(packet) == ARPOP_REQUEST, address_in(arp::sender.of(packet)),
-                     hardware_in(arp::sender_hardware.of(packet)), address_in(arp::target.of(packet)),
+                     hardware_in(arp::sender_hardware.of(packet)),
+                     address_in(arp::target.of(packet)),
                      hardware_in(arp::target_hardware.of(packet))};
 }
 
@@ -132,7 +133,8 @@ bool is_discovery(const frame& received) {
     return received.type == frame_type::arp ||
            (received.type == frame_type::ipv6 && packet.size() > ipv6::size &&
             ipv6::next_header.of(packet) == IPPROTO_ICMPV6 &&
-            (packet[ipv6::size] == ND_NEIGHBOR_SOLICIT || packet[ipv6::size] == ND_NEIGHBOR_ADVERT));
+            (packet[ipv6::size] == ND_NEIGHBOR_SOLICIT ||
+             packet[ipv6::size] == ND_NEIGHBOR_ADVERT));
 }
 
 std::optional<discovery> read_discovery(const frame& received) {

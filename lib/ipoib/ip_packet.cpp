@@ -79,7 +79,8 @@ std::uint16_t sum_of(const_bytes data, std::uint32_t start) {
 }
 
 std::uint16_t pseudo_header_sum(const ip_header& header) {
-    const auto rest = static_cast<std::uint32_t>(header.packet_size - header.size + header.protocol);
+    const auto rest =
+        static_cast<std::uint32_t>(header.packet_size - header.size + header.protocol);
     return sum_of(raw_bytes(header.source), sum_of(raw_bytes(header.destination), rest));
 }
 

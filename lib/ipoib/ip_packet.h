@@ -59,8 +59,8 @@ struct ip_header {
 // Also renews IPv4's checksum.
 void set_packet_size(bytes header, std::size_t packet_size);
 
-// The ones' complement sum of `start` and the big-endian words of `data`. Data with a right checksum
-// in it sums to `intact`.
+// The ones' complement sum of `start` and the big-endian words of `data`. Data with a right
+// checksum in it sums to `intact`.
 [[nodiscard]] std::uint16_t sum_of(const_bytes data, std::uint32_t start = 0);
 inline constexpr std::uint16_t intact = 0xffff;
 [[nodiscard]] inline std::uint16_t checksum_of(const_bytes data, std::uint32_t start = 0) {

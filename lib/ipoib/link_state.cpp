@@ -30,7 +30,8 @@ auto essentials_of(const record& group) {
 
 std::string text_of(const hardware_address& address) {
     return fmt::format(
-        "{:02x}", fmt::join(std::bit_cast<std::array<std::uint8_t, sizeof(address)>>(address), ":"));
+        "{:02x}",
+        fmt::join(std::bit_cast<std::array<std::uint8_t, sizeof(address)>>(address), ":"));
 }
 
 } // namespace
@@ -108,8 +109,8 @@ void link::go_up(const record& group) {
     _up.reset();
     _cause_of_down.clear();
     const port_state port = _state.value_or(port_state{});
-    const std::uint32_t mtu = ib::mtu_bytes(
-        std::clamp<std::uint32_t>(record::mtu.of(group), IBV_MTU_256, IBV_MTU_4096));
+    const std::uint32_t mtu =
+        ib::mtu_bytes(std::clamp<std::uint32_t>(record::mtu.of(group), IBV_MTU_256, IBV_MTU_4096));
     _port.start(port, record::qkey.of(group), mtu);
     neighbours::hooks hooks{[this](const ip_address& hop) { ask_for(hop); },
                             [this](const frame& undelivered) { give_up(undelivered); }};

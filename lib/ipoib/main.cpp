@@ -19,12 +19,12 @@ int main(int argc, char** argv) {
         std::signal(SIGPIPE, SIG_IGN);
         os::event_loop loop;
         ipoib::link link{loop,
-                               {folder,
-                                host,
-                                words[1],
-                                static_cast<std::uint8_t>(std::stoul(words[2])),
-                                static_cast<std::uint16_t>(std::stoul(words[3])),
-                                {words.begin() + 4, words.end()}}};
+                         {folder,
+                          host,
+                          words[1],
+                          static_cast<std::uint8_t>(std::stoul(words[2])),
+                          static_cast<std::uint16_t>(std::stoul(words[3])),
+                          {words.begin() + 4, words.end()}}};
         loop.run();
         return EXIT_SUCCESS;
     } catch (const std::exception& error) {

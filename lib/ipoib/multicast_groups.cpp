@@ -50,7 +50,8 @@ void multicast_groups::send(const ip_address& address, const frame& outgoing) {
     auto found = _groups.find(id);
     if (found == _groups.end()) {
         const auto is_for_sending = [](const auto& entry) { return !entry.second.is_listened_to; };
-        if (std::cmp_equal(std::ranges::count_if(_groups, is_for_sending), most_groups_for_sending)) {
+        if (std::cmp_equal(std::ranges::count_if(_groups, is_for_sending),
+                           most_groups_for_sending)) {
             _groups.erase(std::ranges::find_if(_groups, is_for_sending));
         }
         found = _groups.try_emplace(id).first;

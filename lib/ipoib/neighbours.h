@@ -19,7 +19,8 @@ public:
 
     void send(const ip_address& hop, const frame& outgoing);
     // `hop` has said so from this LID. Unless `is_wanted`, that matters only if it is known.
-    void learn(const ip_address& hop, const hardware_address& hardware, ib::lid lid, bool is_wanted);
+    void learn(const ip_address& hop, const hardware_address& hardware, ib::lid lid,
+               bool is_wanted);
     // The subnet has changed. Each is asked for again when it is next used.
     void doubt_paths();
 

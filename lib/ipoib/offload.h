@@ -1,5 +1,5 @@
-// The kernel's cost is per packet, so TCP crosses the TUN device in pieces of up to 64 KiB. They are
-// cut to the MTU on the way out and joined on the way in, as a card's offloads would do it.
+// The kernel's cost is per packet, so TCP crosses the TUN device in pieces of up to 64 KiB. They
+// are cut to the MTU on the way out and joined on the way in, as a card's offloads would do it.
 #pragma once
 
 #include "ipoib/ip_packet.h"

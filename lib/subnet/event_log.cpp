@@ -31,8 +31,9 @@ void event_log::record(std::string_view kind, std::string_view node, std::string
 
 std::vector<event> event_log::after(std::uint64_t serial) {
     run(_on_reading);
-    const auto seen = std::ranges::find_if(_events.crbegin(), _events.crend(),
-                                   [serial](const event& each) { return each.serial <= serial; });
+    const auto seen =
+        std::ranges::find_if(_events.crbegin(), _events.crend(),
+                             [serial](const event& each) { return each.serial <= serial; });
     return {seen.base(), _events.cend()};
 }
 

@@ -57,8 +57,9 @@ void io_unit::start_agents() {
         try {
             agents.try_emplace(&each, _mads, each, registration, answer);
         } catch (const std::system_error&) {
-            os::fail(EBUSY, fmt::format("a program answers for device management on {}; end it first",
-                                        each.name()));
+            os::fail(EBUSY,
+                     fmt::format("a program answers for device management on {}; end it first",
+                                 each.name()));
         }
     }
     _agents = std::move(agents);
@@ -72,7 +73,8 @@ void io_unit::advertise(bool has_agents) {
 }
 
 unsigned io_unit::add(io_controller controller) {
-    check_length(controller.description, decltype(dm::controller_profile::description)::size, "a description");
+    check_length(controller.description, decltype(dm::controller_profile::description)::size,
+                 "a description");
     for (const io_service& service : controller.services) {
         check_length(service.name, decltype(dm::service_entries::name)::size, "a service's name");
     }
@@ -145,7 +147,8 @@ mad_status io_unit::describe(const ib::mad& request, ib::mad_bytes out) const {
     const std::uint32_t slot = wants_services ? modifier >> 16 : modifier;
     const auto found = _controllers.find(slot);
     if (found == _controllers.end()) {
-        return slot == 0 || slot > slot_count ? mad_status::invalid_value : dm::status::no_controller;
+        return slot == 0 || slot > slot_count ? mad_status::invalid_value
+                                              : dm::status::no_controller;
     }
     if (wants_services) {
         return describe_services(found->second, modifier & 0xff, modifier >> 8 & 0xff, out);

@@ -50,7 +50,8 @@ public:
         }
         std::uint64_t value = 0;
         const char* const end = std::to_address(digits.end());
-        const auto [stop, error] = std::from_chars(std::to_address(digits.begin()), end, value, base);
+        const auto [stop, error] =
+            std::from_chars(std::to_address(digits.begin()), end, value, base);
         if (error != std::errc{}) {
             return std::nullopt;
         }

@@ -10,14 +10,14 @@ constexpr std::chrono::milliseconds longest_wait_for_ack{2000};
 
 ib::global_route_header make_grh(const port& from, const mad_global_route& route) {
     using grh = ib::global_route_header;
-    return {
-        .flow = hw::be32{grh::version(grh::ip_version) | grh_traffic_class(route.traffic_class) |
+    return {.flow =
+                hw::be32{grh::version(grh::ip_version) | grh_traffic_class(route.traffic_class) |
                          grh_flow_label(route.flow_label)},
-        .payload = hw::be32{grh::payload_length(ib::mad_size + ib::datagram_overhead_bytes) |
-                            grh::next_header(grh::transport_header) |
-                            grh::hop_limit(route.hop_limit)},
-        .source = from.gid(route.gid_index),
-        .destination = route.gid};
+            .payload =
+                hw::be32{grh::payload_length(ib::mad_size + ib::datagram_overhead_bytes) |
+                         grh::next_header(grh::transport_header) | grh::hop_limit(route.hop_limit)},
+            .source = from.gid(route.gid_index),
+            .destination = route.gid};
 }
 
 } // namespace

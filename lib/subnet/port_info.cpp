@@ -110,9 +110,9 @@ bool set_state(ib::const_mad_bytes wanted, ib::smp_data& next) {
 
 bool apply(network& subnet, port& target, ib::const_mad_bytes wanted) {
     ib::smp_data next = target.info;
-    const bool is_valid =
-        (!target.is_end_port() || set_address_fields(target, wanted, next)) &&
-        (is_base_port0(target) || (set_link_fields(target, wanted, next) && set_state(wanted, next)));
+    const bool is_valid = (!target.is_end_port() || set_address_fields(target, wanted, next)) &&
+                          (is_base_port0(target) ||
+                           (set_link_fields(target, wanted, next) && set_state(wanted, next)));
     if (!is_valid) {
         return false;
     }

@@ -12,7 +12,7 @@ namespace uhca::subnet {
 using ib::sa::path_record;
 
 // What a port's memberships depend on.
-struct membership_basis {
+struct membership_basis { // NOLINT(misc-use-internal-linkage): sa_client::state holds one
     bool is_active;
     ib::lid lid;
     ib::lid manager;

@@ -136,9 +136,8 @@ mad_status access_lanes(const agent_call& call) {
         tables[in->number] = ib::sl_to_vl_table::lanes.of(call.mad.payload());
     }
     const auto found = tables.find(in->number);
-    ib::sl_to_vl_table::lanes.set(cleared_payload(call), found != tables.end()
-                                                             ? found->second
-                                                             : each_level_on_its_own_lane);
+    ib::sl_to_vl_table::lanes.set(
+        cleared_payload(call), found != tables.end() ? found->second : each_level_on_its_own_lane);
     return mad_status::success;
 }
 

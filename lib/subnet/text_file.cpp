@@ -34,7 +34,7 @@ std::optional<std::string> decode(std::string& bytes, const char* encoding) {
 
 std::string read_whole_file(const std::filesystem::path& file, std::size_t limit) {
     const os::unique_fd opened = os::open_file(file, O_RDONLY);
-    struct stat status {};
+    struct stat status{};
     os::checked(opened ? fstat(opened.get(), &status) : -1, "open");
     if (std::cmp_greater(status.st_size, limit)) {
         os::fail(EFBIG);

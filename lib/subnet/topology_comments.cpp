@@ -85,8 +85,8 @@ std::optional<std::string> take_quoted_description(line_scanner& in) {
 // As the first versions of ibnetdiscover wrote it.
 std::string take_bare_description(line_scanner& in) {
     const std::string_view all = in.rest();
-    const std::size_t end = std::min(
-        {all.find_first_of("#\""), all.find("base port 0"), all.find("enhanced port 0"), all.size()});
+    const std::size_t end = std::min({all.find_first_of("#\""), all.find("base port 0"),
+                                      all.find("enhanced port 0"), all.size()});
     in = line_scanner{all.substr(end)};
     const std::string_view words = all.substr(0, end);
     return std::string{words.substr(0, words.find_last_not_of(" \t") + 1)};

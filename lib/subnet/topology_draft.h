@@ -29,7 +29,7 @@ struct topology_draft {
 
     struct node_line {
         place at;
-        topology::node node;     // its GUID is 0 unless the file states it
+        topology::node node;      // its GUID is 0 unless the file states it
         std::uint64_t usual_guid; // the one that ibsim would count up to
     };
 
@@ -37,7 +37,7 @@ struct topology_draft {
         place at;
         topology::plug near;
         topology::port near_port;
-        std::string far_name;              // of a node, or of a connector if it has an '@'
+        std::string far_name;               // of a node, or of a connector if it has an '@'
         std::optional<unsigned> far_number; // 1 unless given
         topology::port far_port;
         abilities can;

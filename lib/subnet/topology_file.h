@@ -16,7 +16,8 @@ inline constexpr std::size_t max_topology_switches = 4096;
 inline constexpr std::size_t max_topology_ports = 250'000;
 
 // A sentence that states the limits, if a topology of this size is past one.
-[[nodiscard]] std::optional<std::string> limit_passed_by(std::size_t nodes, std::size_t switches, std::size_t ports);
+[[nodiscard]] std::optional<std::string> limit_passed_by(std::size_t nodes, std::size_t switches,
+                                                         std::size_t ports);
 
 // "FILE:LINE: cause", or "FILE: cause".
 struct topology_error : std::runtime_error {

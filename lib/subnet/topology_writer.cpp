@@ -23,8 +23,8 @@ std::string node_lines(const topology::node& node) {
         fmt::format("{} \"{}\"\t\t# \"{}\"", node.port_count(), node.name, node.description);
     if (is_switch(node)) {
         return fmt::format("{}switchguid={:#x}({:x})\nSwitch\t{} {} port 0 {}\n", ids, node.guid,
-                           node.ports[0].guid, header, node.has_enhanced_port0 ? "enhanced" : "base",
-                           lid_text(node.ports[0]));
+                           node.ports[0].guid, header,
+                           node.has_enhanced_port0 ? "enhanced" : "base", lid_text(node.ports[0]));
     }
     const bool is_host = node.kind == node_kind::host;
     return fmt::format("{}{}guid={:#x}\n{}\t{}\n", ids, is_host ? "ca" : "rt", node.guid,

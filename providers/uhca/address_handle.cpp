@@ -6,7 +6,7 @@
 namespace uhca::provider {
 
 vector_pool::slot vector_pool::take() {
-    const std::lock_guard guard{_mutex};
+    const std::scoped_lock guard{_mutex};
     if (_free.empty()) {
         // Doubling keeps the number of regions small. With room for all, give_back cannot fail.
         const std::size_t added = std::max(_capacity, page_bytes() / sizeof(hw::address_vector));
@@ -25,12 +25,12 @@ vector_pool::slot vector_pool::take() {
 }
 
 void vector_pool::give_back(slot taken) {
-    const std::lock_guard guard{_mutex};
+    const std::scoped_lock guard{_mutex};
     _free.push_back(taken);
 }
 
 void vector_pool::release_pages() {
-    const std::lock_guard guard{_mutex};
+    const std::scoped_lock guard{_mutex};
     _free.clear();
     _buffers.clear();
     _capacity = 0;

@@ -69,7 +69,7 @@ std::uint32_t completion_queue::count_unread() const {
 
 // The device may be adding entries behind the unread ones, so those that stay move towards them.
 void completion_queue::discard(const queue_pair& qp) {
-    const std::lock_guard guard{lock};
+    const std::scoped_lock guard{lock};
     std::uint32_t gap = 0;
     for (std::uint32_t index = count_unread(); index-- > 0;) {
         const hw::cqe& entry = at(consumed + index);
@@ -96,7 +96,7 @@ void completion_queue::discard(const queue_pair& qp) {
 
 void completion_queue::resize(std::uint32_t capacity) {
     const std::uint32_t size = ring_size(device, capacity);
-    const std::lock_guard guard{lock};
+    const std::scoped_lock guard{lock};
     // Neither the kernel nor, as far as is known, the firmware checks this.
     require(count_unread() <= capacity, EINVAL);
     if (size == mask + 1) {

@@ -285,7 +285,7 @@ int arm_arbel(ibv_cq* verbs, int solicited_only) {
     completion_queue& cq = completion_queue::of(verbs);
     const auto command =
         solicited_only != 0 ? hw::arbel_cq_command::arm_solicited : hw::arbel_cq_command::arm_any;
-    const std::lock_guard guard{cq.arm_lock};
+    const std::scoped_lock guard{cq.arm_lock};
     const std::uint32_t sequence = cq.arm_sequence.load(std::memory_order_relaxed);
     const std::uint32_t consumed = cq.published.load(std::memory_order_relaxed);
     store_pair(cq.arm_record.words(), consumed,

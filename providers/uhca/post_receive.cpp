@@ -63,7 +63,7 @@ template <hw::chip Chip>
 [[gnu::flatten]] int post_recv(ibv_qp* verbs, ibv_recv_wr* list, ibv_recv_wr** refused) {
     queue_pair& qp = queue_pair::of(verbs);
     work_queue& rq = qp.rq;
-    const std::lock_guard guard{rq.lock};
+    const std::scoped_lock guard{rq.lock};
     const std::uint32_t posted_before = rq.posted;
     tavor_receive_run run{qp.link, qp.number()};
 
@@ -104,7 +104,7 @@ template <hw::chip Chip>
 template <hw::chip Chip>
 [[gnu::flatten]] int post_srq_recv(ibv_srq* verbs, ibv_recv_wr* list, ibv_recv_wr** refused) {
     shared_receive_queue& srq = shared_receive_queue::of(verbs);
-    const std::lock_guard guard{srq.lock};
+    const std::scoped_lock guard{srq.lock};
     tavor_receive_run run{srq.link, srq.number};
 
     const int error = post_each(list, refused, [&](const ibv_recv_wr& request) {

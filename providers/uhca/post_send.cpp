@@ -45,7 +45,7 @@ template <hw::chip Chip>
 // Runs `fill` on a new batch under the SQ's lock, and commits the WQEs that it finished.
 template <hw::chip Chip, typename Fill>
 int post_batch(queue_pair& qp, Fill fill) {
-    const std::lock_guard guard{qp.sq.lock};
+    const std::scoped_lock guard{qp.sq.lock};
     send_progress progress{};
     send_batch<Chip> batch{qp, progress};
     batch.start();
@@ -221,7 +221,7 @@ private:
             return error;
         });
         queue_pair& qp = queue_pair::of(verbs);
-        const std::lock_guard guard{qp.sq.lock, std::adopt_lock};
+        const std::scoped_lock guard{std::adopt_lock, qp.sq.lock};
         return qp.progress.error;
     }
 };

@@ -15,12 +15,12 @@ qp_table::qp_table(std::uint32_t entries)
 // The entry can still hold a QP that the device has destroyed while its thread waits for events to
 // be acknowledged. Whichever thread comes first removes that QP.
 void qp_table::insert(queue_pair& qp) {
-    const std::lock_guard guard{_mutex};
+    const std::scoped_lock guard{_mutex};
     replace(qp.number(), &qp);
 }
 
 void qp_table::remove(queue_pair& qp) {
-    const std::lock_guard guard{_mutex};
+    const std::scoped_lock guard{_mutex};
     if (at(qp.number()) == &qp) {
         replace(qp.number(), nullptr);
     }

@@ -35,7 +35,7 @@ record_table::~record_table() {
 }
 
 record_table::slot record_table::take(hw::record_type type) {
-    const std::lock_guard guard{_mutex};
+    const std::scoped_lock guard{_mutex};
     group& records = group_of(type);
     if (records.free.empty()) {
         grow(records);
@@ -47,7 +47,7 @@ record_table::slot record_table::take(hw::record_type type) {
 
 void record_table::give_back(hw::record_type type, slot taken) {
     store_pair(taken.words, 0, 0);
-    const std::lock_guard guard{_mutex};
+    const std::scoped_lock guard{_mutex};
     group_of(type).free.push_back(taken);
 }
 

@@ -21,7 +21,7 @@ struct shared_receive_queue : ibv_srq {
     // Appends the completed slot to the free list. Returns its wr_id.
     [[nodiscard]] std::uint64_t retire(std::uint32_t wqe_address) {
         const std::uint32_t slot = ring.slot_at(wqe_address);
-        const std::lock_guard guard{lock};
+        const std::scoped_lock guard{lock};
         append(slot);
         return slots[slot].wr_id;
     }

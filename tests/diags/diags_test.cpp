@@ -288,8 +288,8 @@ TEST_P(diags, ibsrpdm_lists_the_declared_controllers) {
          "c=3", "SRP.T10:00000000000000d4=0x44", "SRP.T10:00000000000000e5=0x55"})));
     EXPECT_TRUE(comes_to_show(
         {"ibsrpdm"}, {"port LID: 0016 port GID: fe800000000000000002c90200b00042 change ID: 0002 ",
-                      "controller[ 1] GUID: 0602c90200b00040 vendor ID: 0002c9 device ID: 005a44 "
-                      "IO class : 0100 ",
+                      ("controller[ 1] GUID: 0602c90200b00040 vendor ID: 0002c9 device ID: 005a44 "
+                       "IO class : 0100 "),
                       "service[ 0]: 0602c90200b00040 / SRP.T10:0602c90200b00040 ",
                       "controller[ 2] GUID: 0000000000000077 ", "IO class : ff00 ",
                       "ID: Zoë's disks service entries: 5 ",

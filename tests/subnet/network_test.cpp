@@ -428,6 +428,7 @@ ib::mad random_mad(std::mt19937_64& random) {
     constexpr std::array methods{mad_method::get, mad_method::set, mad_method::set,
                                  mad_method::trap_repress};
     const auto one_of = [&](const auto& choices) { return choices.at(random() % choices.size()); };
+    // NOLINTNEXTLINE(misc-redundant-expression): each call gives other bits
     const auto sparse = [&] { return random() & random() & random() & random(); };
     ib::mad made =
         ib::make_mad(one_of(classes), 1, one_of(methods), ib::mad_attribute{one_of(attributes)},

@@ -47,8 +47,8 @@ protected:
         }
     }
 
-    void connect_across(const endpoint& here, const endpoint& there,
-                        const link_options& link = {}) {
+    static void connect_across(const endpoint& here, const endpoint& there,
+                               const link_options& link = {}) {
         here.qp.connect(there.qp.address(link.port), link);
         there.qp.connect(here.qp.address(link.port), link);
     }

@@ -10,7 +10,8 @@ namespace {
 
 // The sum of the files that a pattern of the shell's matches.
 std::uint64_t sum_of(const std::string& ports, const std::string& name, const std::string& host) {
-    arguments words{"sh", "-c", "cat /sys/class/infiniband/mthca0/ports/$0/counters/$1", ports, name};
+    arguments words{"sh", "-c", "cat /sys/class/infiniband/mthca0/ports/$0/counters/$1", ports,
+                    name};
     if (!host.empty()) {
         words.insert(words.begin(), {"env", "UHCA_NODE=" + host});
     }

@@ -292,7 +292,7 @@ bool asks_for_migration(const qp_context& context, const ib_uverbs_modify_qp& co
 
 void take_alternate_path(qp_context& context) {
     // The RNR retry count is the QP's, although each path holds it.
-    const be32 kept{context.alternate.destination.value() & qp_path::rnr_retries.mask};
+    const be32 kept{context.alternate.destination.value() & decltype(qp_path::rnr_retries)::mask};
     context.primary = std::exchange(context.alternate, {.destination = kept});
     put(context.flags, qp_context::migration, hw::migration_state::migrated);
 }

@@ -29,7 +29,7 @@ void verbs_file::write_extended(ib_uverbs_cmd_hdr header, reader in) {
 }
 
 verbs_file::response verbs_file::run_extended(std::uint32_t number, reader core,
-                                                std::span<const std::byte> driver_data) {
+                                              std::span<const std::byte> driver_data) {
     std::vector<std::byte> plain;
     append(plain, std::uint64_t{}); // in place of the response's address
     if (number == IB_USER_VERBS_EX_CMD_QUERY_DEVICE) {

@@ -268,7 +268,12 @@ bool verbs_file::close() {
         if (!_model.membership.ask(requests::close_device{{}, _context}).reply) {
             return false;
         }
-    } catch (const std::system_error&) { // NOLINT(bugprone-empty-catch): no daemon, so no context
+    } catch (const std::system_error& failure) {
+        // No daemon, so no context. But a vfork child that has closed its copy of the line shares
+        // this object with its parent.
+        if (failure.code().value() == EBADF) {
+            return false;
+        }
     }
     forget_trapped_uars(&_model);
     std::map<std::uint32_t, registration> left;

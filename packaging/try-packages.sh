@@ -26,3 +26,9 @@ as_user uhca run -- ./example
 
 install /packages/uhca-pool_*.deb
 as_user uhca bench send_bw --local --mempool --verify
+
+# From the source, as the recipes for Docker and GitHub Actions do it.
+apt-get -qq -y purge uhca-provider >/dev/null
+/source/scripts/build.sh
+cmake --install /source/build --prefix /usr/local
+as_user /usr/local/bin/uhca doctor

@@ -18,6 +18,7 @@ lintian --allow-root --fail-on error "$scratch"/*.changes
 tree=$scratch/tree
 debootstrap --variant=minbase bookworm "$tree"
 mkdir "$tree/packages"
+git -c safe.directory='*' clone -q "file://$root" "$tree/source"
 cp "$scratch"/uhca{,-provider,-dev,-pool}_*.deb "$tree/packages"
 [[ -z ${1-} ]] || cp "$tree"/packages/* "$1"
 cp "$root/packaging/try-packages.sh" "$root/scripts"/{pair,common}.sh "$tree/packages"

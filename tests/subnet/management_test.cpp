@@ -56,7 +56,7 @@ public:
 
     void route(const path& to_switch, unsigned lid, std::uint8_t port) {
         constexpr std::size_t block = ib::linear_forwarding_table::block_length;
-        change(to_switch, ib::linear_forwarding_table::id, lid / block,
+        change(to_switch, ib::linear_forwarding_table::id, static_cast<std::uint32_t>(lid / block),
                [&](auto ports) { ports[lid % block] = port; });
     }
 

@@ -26,5 +26,6 @@ cp "$root/packaging/try-packages.sh" "$root/scripts"/{pair,common}.sh "$tree/pac
 # Its mounts end with its namespace.
 # shellcheck disable=SC2016 # for the inner shell
 unshare --mount --pid --fork sh -ec \
-    'mount -t proc proc "$1/proc"; mount --rbind /dev "$1/dev"; chroot "$1" /packages/try-packages.sh' - "$tree"
+    'mount -t proc proc "$1/proc"; mount --rbind /dev "$1/dev"; mount --rbind /sys "$1/sys"
+     chroot "$1" /packages/try-packages.sh' - "$tree"
 echo "The packages work."

@@ -6,6 +6,7 @@
 #include "hca/device.h"
 #include "memory/placement.h"
 #include "os/message_socket.h"
+#include "os/sent_bool.h"
 
 #include <cstring>
 
@@ -63,7 +64,7 @@ struct hello : request<request_kind::hello> {};
 
 // Tail: the name.
 struct ensure_host : request<request_kind::ensure_host> {
-    bool has_chip;
+    os::sent_bool has_chip;
     hw::chip chip;
     std::uint32_t mtu_bytes; // 0: any
 };
@@ -94,8 +95,8 @@ struct join : request<request_kind::join, membership> {
     std::uint64_t pid_namespace;
     std::uint64_t canary;
     memory::way_set ways; // with proc_mem if that file is among the descriptors
-    bool has_watch;
-    bool lacks_pidfd; // the daemon then opens one, for the process that connected
+    os::sent_bool has_watch;
+    os::sent_bool lacks_pidfd; // the daemon then opens one, for the process that connected
 };
 
 // Opens one more connection for a member. Each thread that waits for an answer needs its own.
@@ -124,7 +125,7 @@ struct open_memory : request<request_kind::open_memory> {
 
 struct suspend : request<request_kind::suspend> {
     memory::region_name region;
-    bool is_impatient; // fails with EBUSY while a copy is under way
+    os::sent_bool is_impatient; // fails with EBUSY while a copy is under way
 };
 struct place : request<request_kind::place> {
     memory::region_name region;
@@ -157,7 +158,7 @@ struct command : request<request_kind::command> {
     memory::placement where;
     std::array<memory::location, 2> record_pages;
     std::uint64_t channel_inode;
-    bool blocks_own_multicast; // all that an extended CREATE_QP can add to the plain one
+    os::sent_bool blocks_own_multicast; // all that an extended CREATE_QP can add to the plain one
 };
 
 // One copy of the device's descriptor has been closed. The reply says whether it was the last.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "memory/tables.h"
+#include "os/sent_bool.h"
 
 #include <string_view>
 
@@ -72,8 +73,8 @@ struct placement {
     location start; // of the mapped part
     os::range mapped;
     reason why;
-    bool protection_lowered;
-    bool in_shared_mapping;
+    os::sent_bool protection_lowered;
+    os::sent_bool in_shared_mapping;
     // Whole mappings that the region touches, for the daemon to watch. Watching part of one would
     // split it, which the program could notice.
     std::array<os::range, 3> watch;

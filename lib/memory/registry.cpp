@@ -526,7 +526,8 @@ placement registry::describe(const region_entry& entry, const address_map& map) 
     }
     std::size_t watched = 0;
     for (const mapping& mapped : map.overlapping(entry.bytes)) {
-        where.in_shared_mapping |= mapped.shared && !_arena.holds(mapped);
+        where.in_shared_mapping =
+            where.in_shared_mapping || (mapped.shared && !_arena.holds(mapped));
         if (mapped.path != "[stack]") {
             // The first mappings, and the last.
             where.watch[std::min(watched++, where.watch.size() - 1)] = mapped.pages;

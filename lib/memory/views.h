@@ -7,6 +7,7 @@
 
 #include "memory/tables.h"
 #include "os/file.h"
+#include "os/sent_bool.h"
 
 #include <memory>
 #include <mutex>
@@ -17,7 +18,7 @@ namespace uhca::memory {
 struct backing_extent {
     std::uint64_t offset; // in the file
     std::uint64_t size;
-    bool writable;
+    os::sent_bool writable;
 };
 
 struct opened_backing {

@@ -329,7 +329,9 @@ TEST_F(cable, a_peer_that_asks_and_never_reads_fills_no_memory) {
     const long when_full = kibibytes_written();
     EXPECT_GT(when_full, at_first + 4096); // so the answers do pile up
     flood(40);
+#ifndef __SANITIZE_ADDRESS__ // its quarantine holds freed memory
     EXPECT_LT(kibibytes_written(), when_full + 8192);
+#endif
 }
 
 stream noise(std::mt19937_64& random, std::size_t size) {

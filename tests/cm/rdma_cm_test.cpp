@@ -659,3 +659,9 @@ INSTANTIATE_TEST_SUITE_P(by_lap, migration, testing::Bool());
 
 } // namespace
 } // namespace uhca::test
+
+// librdmacm loses the event of a thread that is cancelled, and a route that it is given twice.
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming)
+extern "C" [[gnu::visibility("default")]] const char* __lsan_default_suppressions() {
+    return "leak:rdma_get_cm_event\n";
+}

@@ -48,7 +48,10 @@ test_bench::test_bench(const device& hca) : _lid(ib::lid{hca.lid()}) {
     _room = std::make_unique<engine_room>(static_cast<hca::packet_carrier&>(*this));
 }
 
-test_bench::~test_bench() = default;
+test_bench::~test_bench() {
+    _room.reset();
+    memory::worker::forget_after_fork(); // its slot lay in the room's mapping
+}
 
 void test_bench::connect(const queue_pair& qp, const link_options& link) {
     ASSERT_TRUE(_room->packets.forget(_room->host.qp_at(qp.number())));

@@ -355,15 +355,16 @@ TEST_F(umad, a_forked_child_uses_the_file_and_its_death_frees_only_its_own) {
 }
 
 TEST_F(umad, a_vfork_child_that_closes_every_descriptor_leaves_the_parent_its_files) {
-    const auto close_all = [](void*) {
+    // NOLINTBEGIN: what programs do, though POSIX forbids it.
+    const pid_t pid = vfork();
+    if (pid == 0) {
         for (int fd = 3; fd < 64; ++fd) {
             close(fd);
         }
-        return 0;
-    };
-    const pages stack{64 * page_bytes};
-    child_process child{clone(close_all, std::to_address(stack.span().end()),
-                              CLONE_VM | CLONE_VFORK | SIGCHLD, nullptr)};
+        _exit(0);
+    }
+    // NOLINTEND
+    child_process child{pid};
     ASSERT_EQ(child.wait(), 0);
     EXPECT_EQ(client.ask(asker, server.address(), make_request(vendor, mad_method::get)).status,
               0U);

@@ -5,6 +5,7 @@
 
 #include <endian.h>
 #include <list>
+#include <map>
 
 namespace uhca::test {
 namespace {
@@ -244,10 +245,16 @@ TEST_F(limit, on_completions) {
     while (const std::uint32_t count = std::min(stated.max_cqe - produced, 16384U)) {
         const queue_pair& qp = qps.emplace_back(hca.pd(), cq.get(), cq.get(), with_depth(count, 0));
         qp.connect(qp.address());
-        post_all(qp, numbered(count, request{.opcode = IBV_WR_RDMA_WRITE}, produced));
+        post_all(qp, numbered(count, request{.opcode = IBV_WR_RDMA_WRITE}));
         produced += count;
     }
-    EXPECT_TRUE(complete_in_order(cq, produced));
+    // On the packet path the QPs take turns.
+    std::map<std::uint32_t, std::uint64_t> next_ids;
+    while (produced-- != 0) {
+        const ibv_wc done = cq.next();
+        ASSERT_EQ(done.status, IBV_WC_SUCCESS);
+        ASSERT_EQ(done.wr_id, next_ids[done.qp_num]++);
+    }
     EXPECT_TRUE(raises_nothing(hca));
 }
 

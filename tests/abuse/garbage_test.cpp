@@ -74,7 +74,8 @@ private:
 void be_scribbler(const channel& parent, int round) {
     const device hca;
     const endpoint end{hca};
-    end.qp.connect(parent.exchange(end.qp.address()), {.timeout = 8, .retries = 1});
+    end.qp.connect(parent.exchange(end.qp.address()),
+                   {.timeout = 8, .retries = 1, .rnr_retries = 1});
     uhcadv_qp queues{};
     uhcadv_cq completions{};
     must(uhcadv_query_qp(end.qp.get(), &queues), "uhcadv_query_qp");

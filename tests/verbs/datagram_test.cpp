@@ -352,11 +352,12 @@ protected:
 
     void send_to(const ibv_gid& gid, std::uint32_t qkey = default_qkey) {
         ibv_ah_attr path{.grh = {.dgid = gid}, .dlid = group_lid, .is_global = 1, .port_num = 1};
-        const owned<ibv_ah> ah = own(ibv_create_ah(hca.pd(), &path));
-        sender.qp.post({.to = {ah.get(), multicast_qpn, qkey}, .id = 9});
+        paths.push_back(own(ibv_create_ah(hca.pd(), &path)));
+        sender.qp.post({.to = {paths.back().get(), multicast_qpn, qkey}, .id = 9});
     }
 
     const ibv_gid group = group_gid();
+    std::vector<owned<ibv_ah>> paths; // Tavor reads an address vector when the request runs
 };
 
 TEST_F(multicast, needs_a_datagram_qp_and_a_group_address) {
